@@ -1,0 +1,1 @@
+"""The controller: admission webhooks, node health, gangs and their scheduler."""

@@ -1,0 +1,1 @@
+"""regang makes Argo Workflows survive broken GPU nodes."""

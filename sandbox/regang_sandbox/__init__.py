@@ -1,0 +1,1 @@
+"""A local cluster for the demo, the tests and the benchmarks."""
