@@ -1,0 +1,1 @@
+"""The webhooks, their certificates and their registration."""

@@ -1,0 +1,86 @@
+"""Kubernetes Events: de-duplicated, and sent one at a time so that they never crowd out a bind."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from typing import Any
+
+from prometheus_client import Counter
+
+from regang.api import names
+from regang.kube import resources
+from regang.kube.client import Client
+from regang.kube.errors import ApiError
+from regang.kube.meta import Meta, timestamp
+
+log = logging.getLogger(__name__)
+
+_DROPPED = Counter("regang_events_dropped", "Events that overflowed the queue or were refused.")
+_BACKLOG = 10_000
+_REPEAT_AFTER = 120
+_MESSAGE_LIMIT = 1024
+
+
+class Recorder:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._queue: asyncio.Queue[dict[str, Any]] = asyncio.Queue(_BACKLOG)
+        self._latest: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
+
+    def emit(
+        self,
+        kind: resources.Resource,
+        about: Meta,
+        reason: str,
+        message: str,
+        *,
+        warning: bool = True,
+    ) -> None:
+        """Never blocks. A repeat of an object's last Event with that reason is left out."""
+        now = time.time()
+        subject = (about.uid, reason)
+        said, said_at = self._latest.get(subject, ("", 0.0))
+        if said == message and now - said_at < _REPEAT_AFTER:
+            return
+        self._latest[subject] = (message, now)
+        self._latest.move_to_end(subject)
+        if len(self._latest) > _BACKLOG:
+            self._latest.popitem(last=False)
+        if self._queue.full():
+            _DROPPED.inc()
+            return
+        self._queue.put_nowait(
+            {
+                "metadata": {
+                    "name": f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}",
+                    "namespace": about.namespace or "default",
+                },
+                "involvedObject": {
+                    "apiVersion": kind.api_version,
+                    "kind": kind.kind,
+                    "namespace": about.namespace,
+                    "name": about.name,
+                    "uid": about.uid,
+                },
+                "type": "Warning" if warning else "Normal",
+                "reason": reason,
+                "message": message[:_MESSAGE_LIMIT],
+                "source": {"component": names.SCHEDULER},
+                "firstTimestamp": timestamp(now),
+                "lastTimestamp": timestamp(now),
+                "count": 1,
+            }
+        )
+
+    async def run(self) -> None:
+        while True:
+            event = await self._queue.get()
+            try:
+                path = resources.EVENTS.path(event["metadata"]["namespace"])
+                await self._client.create(path, event)
+            except ApiError as error:
+                _DROPPED.inc()
+                log.debug("cannot record an Event: %s", error)
+                if error.transient:
+                    await asyncio.sleep(1)

@@ -1,0 +1,1 @@
+"""Gangs in a workflow: membership, lifecycle and phases."""

@@ -1,0 +1,1 @@
+"""Which nodes fail pods: signals, strikes and quarantine."""

@@ -1,0 +1,32 @@
+"""The nodes that each workflow's pods have failed on, which its later pods use last."""
+
+from collections import OrderedDict
+
+from regang.api import names
+from regang.kube.pods import Pod
+
+_WORKFLOWS = 20_000
+_NODES_EACH = 64
+
+
+def _lineage(pod: Pod) -> tuple[str, str]:
+    """By name, not uid: a plugin gang's members have no Workflow among their owners."""
+    labels = pod.metadata.labels
+    return pod.metadata.namespace, labels.get(names.ARGO_WORKFLOW) or labels.get(names.GANG, "")
+
+
+class Avoidance:
+    def __init__(self) -> None:
+        self._failed_on: OrderedDict[tuple[str, str], tuple[str, ...]] = OrderedDict()
+
+    def note(self, failed: Pod) -> None:
+        lineage, node = _lineage(failed), failed.spec.node_name
+        if lineage[1] and node:
+            earlier = (name for name in self._failed_on.pop(lineage, ()) if name != node)
+            self._failed_on[lineage] = (*earlier, node)[-_NODES_EACH:]
+            if len(self._failed_on) > _WORKFLOWS:
+                self._failed_on.popitem(last=False)
+
+    def nodes_for(self, pod: Pod) -> tuple[str, ...]:
+        """The most recent failure comes last."""
+        return self._failed_on.get(_lineage(pod), ())

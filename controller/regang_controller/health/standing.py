@@ -1,0 +1,32 @@
+"""How willing the scheduler is to use a node."""
+
+from enum import IntEnum
+
+from regang.api import health
+from regang.kube.nodes import Node
+from regang_controller.health import signals
+
+
+class Standing(IntEnum):
+    """Lower is better."""
+
+    HEALTHY = 0
+    SUSPECT = 1
+    LAST_RESORT = 2
+    """Quarantined, but with no taint: autoscalers count on the node, so we must be able to too."""
+    QUARANTINED = 3
+    """Never used, whatever the pod tolerates."""
+
+
+def standing(node: Node) -> Standing:
+    """Needs no clock: every expiry arrives as a change to the node."""
+    if health.is_tainted(node):
+        return Standing.QUARANTINED
+    record = health.read(node)
+    signal = signals.worst(node)
+    if record.state == "Quarantined":
+        return Standing.LAST_RESORT
+    if signal and signal.fatal:
+        # The health loop is about to decide on a taint.
+        return Standing.QUARANTINED
+    return Standing.SUSPECT if signal or record.state == "Suspect" else Standing.HEALTHY

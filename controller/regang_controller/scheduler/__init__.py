@@ -1,0 +1,1 @@
+"""The gang scheduler. Planning is pure; the loop does the I/O."""

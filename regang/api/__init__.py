@@ -1,0 +1,1 @@
+"""What regang stores in a cluster: its custom resources, labels and annotations."""

@@ -1,0 +1,104 @@
+"""A node's health record, kept as JSON in one annotation, and the taint that goes with it."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from regang.api import names
+from regang.kube.nodes import Node, Taint
+
+FORMAT = 1
+
+State = Literal["Healthy", "Quarantined", "Suspect"]
+
+
+class Strike(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    at: str
+    rule: str
+    pod: str = ""
+
+
+class Hold(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """An operator's quarantine, which never expires."""
+
+    at: str
+    reason: str = ""
+
+
+class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    version: int
+    state: State = "Healthy"
+    # When the state ends. Unset while a hold or a signal keeps it up.
+    until: str | None = None
+    strikes: tuple[Strike, ...] = ()
+    # The quarantines in the current run of repeats, and when the last one ended or will end.
+    repeats: int = 0
+    last_end: str | None = None
+    # Failures up to this time are accounted for, so a new leader does not count them again.
+    counted_until: str | None = None
+    resource: str | None = None
+    saw_zero: bool = False
+    signal: str | None = None
+    hold: Hold | None = None
+    tainted_at: str | None = None
+    # Why a quarantined node has no taint.
+    untainted: str | None = None
+    # The annotations that the hold added to keep autoscalers from deleting the node.
+    pinned: tuple[str, ...] = ()
+
+
+HEALTHY = Record(FORMAT)
+_decoder = msgspec.json.Decoder(Record)
+
+
+def read(node: Node) -> Record:
+    """The node's record. One that cannot be read excludes nothing."""
+    stored = node.metadata.annotations.get(names.HEALTH)
+    if stored is None:
+        return HEALTHY
+    try:
+        return _decoder.decode(stored)
+    except msgspec.DecodeError:
+        return HEALTHY
+
+
+def is_tainted(node: Node) -> bool:
+    return any(taint.key == names.TAINT for taint in node.spec.taints)
+
+
+_KEEP_NODE = {
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+
+
+def patch(node: Node, record: Record, *, tainted: bool) -> dict[str, Any]:
+    """A merge patch that stores the record. It is refused if the node has changed since."""
+    annotations: dict[str, str | None] = {}
+    pinned = read(node).pinned
+    if record.hold:
+        missing = {k: v for k, v in _KEEP_NODE.items() if k not in node.metadata.annotations}
+        annotations |= missing
+        pinned = tuple(sorted({*pinned, *missing}))
+    else:
+        annotations |= dict.fromkeys(_KEEP_NODE.keys() & pinned)
+        pinned = ()
+    record = msgspec.structs.replace(record, pinned=pinned)
+    annotations[names.HEALTH] = None if record == HEALTHY else msgspec.json.encode(record).decode()
+    changes: dict[str, Any] = {
+        "metadata": {"resourceVersion": node.metadata.resource_version, "annotations": annotations}
+    }
+    if tainted != is_tainted(node):
+        others = [taint for taint in node.spec.taints if taint.key != names.TAINT]
+        ours = [Taint(key=names.TAINT, effect="NoSchedule")] if tainted else []
+        changes["spec"] = {"taints": msgspec.to_builtins(others + ours)}
+    return changes
+
+
+def held(record: Record, *, now: str, reason: str) -> Record:
+    return msgspec.structs.replace(record, state="Quarantined", hold=Hold(now, reason))
+
+
+def released(record: Record, *, now: str) -> Record:
+    """An operator vouches for the node. Its strikes stay on record but lengthen nothing."""
+    return Record(FORMAT, strikes=record.strikes, counted_until=now, tainted_at=record.tainted_at)

@@ -1,0 +1,35 @@
+"""The names that regang and Argo put on objects."""
+
+GROUP = "regang.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+SCHEDULER = "regang"
+NAMESPACE = "regang"
+LEASE = "regang"
+WEBHOOKS = "regang"
+WEBHOOK_SECRET = "regang-webhook"
+CONTROLLER = "regang-controller"
+POLICY = "default"
+
+# Labels
+GANG = "regang.io/gang"
+GANG_SIZE = "regang.io/gang-size"
+STEERED = "regang.io/steered"
+DEFAULT_RETRY = "regang.io/default-retry"
+PROBE = "regang.io/probe"
+
+# Annotations
+VERDICT = "regang.io/verdict"
+OUTCOME = "regang.io/outcome"
+HEALTH = "regang.io/health"
+
+# The one prefix that Cluster Autoscaler strips from a node group's template.
+TAINT = "status-taint.cluster-autoscaler.kubernetes.io/regang"
+
+ARGO_WORKFLOW = "workflows.argoproj.io/workflow"
+ARGO_COMPLETED = "workflows.argoproj.io/completed"
+ARGO_COMPONENT = "workflows.argoproj.io/component"
+ARGO_NODE_NAME = "workflows.argoproj.io/node-name"
+ARGO_NODE_ID = "workflows.argoproj.io/node-id"
+ARGO_OUTPUTS_COMPLETED = "workflows.argoproj.io/report-outputs-completed"

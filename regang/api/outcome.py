@@ -1,0 +1,30 @@
+"""What regang did about a pod's verdict. Stored in the annotation `regang.io/outcome`."""
+
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    RESHAPED = "ReportedAsError"
+    OBSERVED = "WouldReportAsError"
+    USER = "UserFailure"
+    NO_STRATEGY = "NoRetryStrategy"
+    POLICY = "PolicyDoesNotRetryErrors"
+    SPENT = "RetriesSpent"
+    STARTED = "DefaultRetrySkipsStartedSteps"
+    MISSED = "NotIntercepted"
+
+    @property
+    def explanation(self) -> str:
+        return _EXPLANATIONS[self]
+
+
+_EXPLANATIONS = {
+    Outcome.RESHAPED: "regang reported it to Argo as Error",
+    Outcome.OBSERVED: "in Enforce mode, regang would have reported it to Argo as Error",
+    Outcome.USER: "regang left it alone: the failure is the workload's own",
+    Outcome.NO_STRATEGY: "regang left it alone: the step has no retry strategy",
+    Outcome.POLICY: "regang left it alone: as Error it would gain no retry under this strategy",
+    Outcome.SPENT: "regang left it alone: no retries were left",
+    Outcome.STARTED: "regang left it alone: defaultRetry covers only steps that never started",
+    Outcome.MISSED: "Argo saw the failure as the kubelet wrote it: regang did not intercept it",
+}

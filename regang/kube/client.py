@@ -1,0 +1,191 @@
+"""An async client of the API server. It never retries: its callers reconcile instead."""
+
+import asyncio
+import contextlib
+import copy
+import functools
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, Self, TypeVar
+
+import aiohttp
+import msgspec
+
+from regang.kube.credentials import Credentials
+from regang.kube.errors import ApiError
+from regang.kube.meta import Slim
+
+T = TypeVar("T")
+Params = Mapping[str, str] | None
+
+JSON = "application/json"
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+
+_TIMEOUT = 15.0
+_TOKEN_LIFE = 30.0
+_PAGE = "500"
+
+
+class ListMeta(Slim):
+    resource_version: str = ""
+    continue_: str = msgspec.field(default="", name="continue")
+
+
+class Page(Slim):
+    metadata: ListMeta = msgspec.field(default_factory=ListMeta)
+    items: list[msgspec.Raw] | None = None
+
+
+class _Bearer:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._headers: dict[str, str] = {}
+        self._lock = asyncio.Lock()
+        self.expires = 0.0
+
+    async def headers(self) -> dict[str, str]:
+        if time.monotonic() >= self.expires:
+            async with self._lock:
+                if time.monotonic() >= self.expires:
+                    self._headers = await asyncio.to_thread(self._credentials.headers)
+                    self.expires = time.monotonic() + _TOKEN_LIFE
+        return self._headers
+
+
+@functools.cache
+def _time_limit(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=seconds)
+
+
+class Client:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._bearer = _Bearer(credentials)
+        self._before_write: Callable[[], None] | None = None
+        # No pool limit, so no write queues between its fence and the wire.
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=credentials.tls, limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "regang", "Accept-Encoding": "identity"},
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    def fenced(self, check: Callable[[], None]) -> Self:
+        """The same connections, but `check` may refuse each write by raising."""
+        fenced = copy.copy(self)
+        fenced._before_write = check
+        return fenced
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        params: Params = None,
+        content_type: str = JSON,
+        within: float = _TIMEOUT,
+    ) -> bytes:
+        async with self._open(
+            method, path, body, params, content_type, _time_limit(within)
+        ) as reply:
+            return await reply.read()
+
+    async def get(
+        self, path: str, into: type[T], *, params: Params = None, within: float = _TIMEOUT
+    ) -> T:
+        reply = await self.request("GET", path, params=params, within=within)
+        return msgspec.json.decode(reply, type=into)
+
+    async def find(self, path: str, into: type[T]) -> T | None:
+        with tolerating(404):
+            return await self.get(path, into)
+        return None
+
+    async def create(self, path: str, body: object, *, params: Params = None) -> bytes:
+        return await self.request("POST", path, body, params=params)
+
+    async def patch(self, path: str, body: object, *, content_type: str = MERGE) -> bytes:
+        return await self.request("PATCH", path, body, content_type=content_type)
+
+    async def delete(self, path: str, *, uid: str, grace: int | None = None) -> None:
+        """Deletes that very object. It is no error if it is gone, or its name has been reused."""
+        options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}
+        with tolerating(404, 409):
+            await self.request("DELETE", path, options)
+
+    async def pages(self, path: str, *, params: Params = None) -> AsyncIterator[Page]:
+        query = {**(params or {}), "limit": _PAGE}
+        while True:
+            page = await self.get(path, Page, params=query, within=60)
+            yield page
+            if not page.metadata.continue_:
+                return
+            query["continue"] = page.metadata.continue_
+
+    async def list(self, path: str, into: type[T], *, params: Params = None) -> list[T]:
+        decoder = msgspec.json.Decoder(into)
+        pages = self.pages(path, params=params)
+        return [decoder.decode(item) async for page in pages for item in page.items or ()]
+
+    @contextlib.asynccontextmanager
+    async def stream(
+        self, path: str, *, params: Params, silence: float
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The chunks of a long reply, which fails once it has been silent for too long."""
+        limit = aiohttp.ClientTimeout(connect=_TIMEOUT, sock_read=silence)
+        async with self._open("GET", path, None, params, JSON, limit) as reply:
+            yield reply.content.iter_any()
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        body: Any,
+        params: Params,
+        content_type: str,
+        limit: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = {**await self._bearer.headers(), "Content-Type": content_type}
+        if self._before_write and method != "GET":
+            self._before_write()
+        try:
+            async with self._session.request(
+                method,
+                self._credentials.server + path,
+                params=params,
+                data=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                timeout=limit,
+                server_hostname=self._credentials.tls_server_name,
+                proxy=self._credentials.proxy,
+                allow_redirects=False,
+            ) as reply:
+                if reply.status == 401:
+                    self._bearer.expires = 0
+                if reply.status >= 300:
+                    raise ApiError.from_reply(reply.status, await reply.read())
+                yield reply
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or "timed out"
+            raise ApiError(0, f"no answer from {self._credentials.server}: {cause}") from error
+
+
+class tolerating:
+    """Like contextlib.suppress, for API errors with these statuses."""
+
+    def __init__(self, *statuses: int) -> None:
+        self._statuses = statuses
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
+        return isinstance(error, ApiError) and error.status in self._statuses

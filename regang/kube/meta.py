@@ -1,0 +1,61 @@
+"""What all objects share. Structs hold only the fields that we read."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+Key = tuple[str, str]
+
+
+class Slim(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    """Decoded JSON holds no cycles, so the garbage collector need not track it."""
+
+
+class Owner(Slim):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Meta(Slim):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
+
+
+class Object(Slim):
+    metadata: Meta = msgspec.field(default_factory=Meta)
+
+    @property
+    def key(self) -> Key:
+        return self.metadata.namespace, self.metadata.name
+
+    def owner(self, kind: str) -> Owner | None:
+        return next((ref for ref in self.metadata.owner_references if ref.kind == kind), None)
+
+
+class Condition(Slim):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+
+def epoch(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
+
+
+def timestamp(seconds: float) -> str:
+    """Kubernetes' format, in which later times also sort later as text."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

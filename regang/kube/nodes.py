@@ -1,0 +1,46 @@
+"""Nodes."""
+
+import msgspec
+
+from regang.kube.meta import Condition, Object, Slim
+from regang.kube.podspec import Quantities
+
+
+class Taint(Slim):
+    """All of a taint's fields, since a patch must write the other taints back whole."""
+
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: str | None = None
+
+
+class NodeSpec(Slim):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+    provider_id: str = msgspec.field(default="", name="providerID")
+
+
+class NodeInfo(Slim):
+    boot_id: str = msgspec.field(default="", name="bootID")
+    kernel_version: str = ""
+    kubelet_version: str = ""
+    os_image: str = ""
+
+
+class NodeStatus(Slim):
+    capacity: Quantities = {}
+    allocatable: Quantities = {}
+    conditions: tuple[Condition, ...] = ()
+    node_info: NodeInfo = msgspec.field(default_factory=NodeInfo)
+
+
+class Node(Object):
+    spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
+    status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((each for each in self.status.conditions if each.type == kind), None)
+
+    def advertises(self, resource: str) -> bool:
+        return str(self.status.allocatable.get(resource, 0)) != "0"

@@ -1,0 +1,86 @@
+"""Pods and their statuses."""
+
+import msgspec
+
+from regang.kube.meta import Condition, Object, Slim
+from regang.kube.podspec import Container, PodSpec, Quantities, Resources
+
+
+class Waiting(Slim):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(Slim):
+    started_at: str | None = None
+
+
+class Terminated(Slim):
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+    started_at: str | None = None
+    finished_at: str | None = None
+
+
+class ContainerState(Slim):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Terminated | None = None
+
+
+class DeviceHealth(Slim):
+    health: str = ""
+
+
+class AllocatedDevices(Slim):
+    name: str = ""
+    resources: tuple[DeviceHealth, ...] = ()
+
+
+class ContainerStatus(Slim):
+    name: str = ""
+    image: str = ""
+    state: ContainerState = msgspec.field(default_factory=ContainerState)
+    last_state: ContainerState | None = None
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
+    allocated_resources_status: tuple[AllocatedDevices, ...] = ()
+
+
+class PodStatus(Slim):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    start_time: str | None = None
+    nominated_node_name: str = ""
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object):
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((each for each in self.status.conditions if each.type == kind), None)
+
+    def devices(self) -> list[str]:
+        """The devices that any container asks for, such as nvidia.com/gpu."""
+        containers = self.spec.containers + self.spec.init_containers
+        return list(dict.fromkeys(name for each in containers for name in devices_of(each)))
+
+
+def is_device(resource: str) -> bool:
+    """Kubernetes' test for an extended resource."""
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
+def devices_of(container: Container) -> list[str]:
+    asked = container.resources.limits | container.resources.requests
+    return [name for name, count in asked.items() if is_device(name) and str(count) != "0"]

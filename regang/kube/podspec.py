@@ -1,0 +1,129 @@
+"""The parts of a pod's spec that decide where it may run."""
+
+import msgspec
+
+from regang.kube.meta import Slim
+from regang.kube.selectors import LabelSelector, Requirement
+
+# The API server sends text; a file that someone wrote may hold a number.
+Quantities = dict[str, str | int | float]
+
+
+class Resources(Slim):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Port(Slim):
+    host_port: int = 0
+    host_ip: str = msgspec.field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
+class Container(Slim):
+    name: str = ""
+    resources: Resources = msgspec.field(default_factory=Resources)
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+
+class Toleration(Slim):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSelectorTerm(Slim):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Slim):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class PreferredNodes(Slim):
+    weight: int = 0
+    preference: NodeSelectorTerm = msgspec.field(default_factory=NodeSelectorTerm)
+
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class NodeAffinity(Slim):
+    required: NodeSelector | None = msgspec.field(default=None, name=_REQUIRED)
+    preferred: tuple[PreferredNodes, ...] = msgspec.field(default=(), name=_PREFERRED)
+
+
+class PodAffinityTerm(Slim):
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    topology_key: str = ""
+
+
+class PreferredPods(Slim):
+    weight: int = 0
+    pod_affinity_term: PodAffinityTerm = msgspec.field(default_factory=PodAffinityTerm)
+
+
+class PodAffinity(Slim):
+    required: tuple[PodAffinityTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
+    preferred: tuple[PreferredPods, ...] = msgspec.field(default=(), name=_PREFERRED)
+
+
+class Affinity(Slim):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class Spread(Slim):
+    max_skew: int = 1
+    topology_key: str = ""
+    when_unsatisfiable: str = ""
+    label_selector: LabelSelector | None = None
+    min_domains: int | None = None
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+    match_label_keys: tuple[str, ...] = ()
+
+
+class Named(Slim):
+    name: str = ""
+
+
+class ClaimSource(Slim):
+    claim_name: str = ""
+    read_only: bool = False
+
+
+class Volume(Slim):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Slim | None = None
+
+
+class PodSpec(Slim):
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int = 0
+    preemption_policy: str = "PreemptLowerPriority"
+    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
+    restart_policy: str = "Always"
+    hostname: str = ""
+    subdomain: str = ""
+    init_containers: tuple[Container, ...] = ()
+    containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: Quantities | None = None
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[Spread, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    volumes: tuple[Volume, ...] = ()

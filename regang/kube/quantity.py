@@ -1,0 +1,23 @@
+"""Resource quantities as integers."""
+
+import functools
+import math
+import re
+
+# The library's parser also takes NaN, and exponents that would fill the memory.
+_QUANTITY = re.compile(
+    r"[+-]?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})([eE][+-]?\d{1,2}|[KMGTPE]i|[numkMGTPE])?"
+)
+_LARGEST = 2**62
+
+
+@functools.lru_cache(maxsize=16384)
+def amount(resource: str, quantity: str | int | float) -> int:
+    """Millicores of cpu, or whole units of anything else: rounded up, and within an int64."""
+    # Importing any part of the package takes 0.3 s, which `regang --help` cannot spare.
+    from kubernetes.utils.quantity import parse_quantity
+
+    if not _QUANTITY.fullmatch(str(quantity)):
+        raise ValueError(f"{resource}: {quantity!r} is not a quantity, such as 2, 500m or 16Gi")
+    value = parse_quantity(str(quantity)) * (1000 if resource == "cpu" else 1)
+    return max(-_LARGEST, min(int(math.ceil(value)), _LARGEST))

@@ -1,0 +1,44 @@
+"""Where each kind of object lives in the API."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from regang.api import names
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
+        if namespace:
+            parts += ["namespaces", quote(namespace, safe="")]
+        parts += [self.plural, quote(name, safe=""), subresource]
+        return "/".join(filter(None, parts))
+
+
+PODS = Resource("v1", "Pod", "pods")
+NODES = Resource("v1", "Node", "nodes")
+NAMESPACES = Resource("v1", "Namespace", "namespaces")
+EVENTS = Resource("v1", "Event", "events")
+SECRETS = Resource("v1", "Secret", "secrets")
+SERVICES = Resource("v1", "Service", "services")
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+WEBHOOK_CONFIGURATIONS = Resource(
+    "admissionregistration.k8s.io/v1",
+    "MutatingWebhookConfiguration",
+    "mutatingwebhookconfigurations",
+)
+
+GANGS = Resource(names.API_VERSION, "Gang", "gangs")
+POLICIES = Resource(names.API_VERSION, "ClusterRetryPolicy", "clusterretrypolicies")
+
+_ARGO = "argoproj.io/v1alpha1"
+WORKFLOWS = Resource(_ARGO, "Workflow", "workflows")
+WORKFLOW_TEMPLATES = Resource(_ARGO, "WorkflowTemplate", "workflowtemplates")
+CLUSTER_WORKFLOW_TEMPLATES = Resource(_ARGO, "ClusterWorkflowTemplate", "clusterworkflowtemplates")
+TASK_RESULTS = Resource(_ARGO, "WorkflowTaskResult", "workflowtaskresults")
