@@ -20,11 +20,16 @@ class Port(Slim):
     protocol: str = "TCP"
 
 
+class RestartRule(Slim):
+    action: str = "Restart"
+
+
 class Container(Slim):
     name: str = ""
     resources: Resources = msgspec.field(default_factory=Resources)
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
 
 class Toleration(Slim):
@@ -104,6 +109,14 @@ class Volume(Slim):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Slim | None = None
+    aws_elastic_block_store: Slim | None = None
+    azure_disk: Slim | None = None
+    cinder: Slim | None = None
+    gce_persistent_disk: Slim | None = None
+    iscsi: Slim | None = None
+    portworx_volume: Slim | None = None
+    rbd: Slim | None = None
+    vsphere_volume: Slim | None = None
 
 
 class PodSpec(Slim):
@@ -116,6 +129,8 @@ class PodSpec(Slim):
     restart_policy: str = "Always"
     hostname: str = ""
     subdomain: str = ""
+    host_network: bool = False
+    host_users: bool = True
     init_containers: tuple[Container, ...] = ()
     containers: tuple[Container, ...] = ()
     resources: Resources | None = None
@@ -127,3 +142,5 @@ class PodSpec(Slim):
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    scheduling_group: Slim | None = None
+    workload_ref: Slim | None = None
