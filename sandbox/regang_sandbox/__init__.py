@@ -1,1 +1,1 @@
-"""A local cluster for the demo, the tests and the benchmarks."""
+"""A local cluster for the demo, the tests and the benchmarks. Only the GPU nodes are simulated."""

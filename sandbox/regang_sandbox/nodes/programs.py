@@ -1,0 +1,79 @@
+"""What a simulated container does. Its command is interpreted, never executed.
+
+The language is a sliver of sh: `sleep`, `echo`, `exit`, `true`, `false` and `[ a = b ]`, joined
+by `;`, `&&` and `||`, with the container's variables and `echo text > file`.
+"""
+
+import asyncio
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from regang_sandbox.api import Object
+
+_VARIABLE = re.compile(r"\$(?:\((\w+)\)|\{(\w+)\}|(\w+))")
+_COMMAND = re.compile(
+    r"sleep (\d+(\.\d+)?|infinity)|exit \d+|true|false|echo( .*)?|\[ \S* !?= \S* \]", re.DOTALL
+)
+_JOINERS = (";", "&&", "||")
+
+Statement = tuple[str, list[str]]
+"""What joins a command to the one before it, and its words."""
+
+
+@dataclass
+class Output:
+    log: str = ""
+    files: dict[str, str] = field(default_factory=dict)
+
+
+def script_of(container: Object, source: str = "") -> str:
+    """The container's command as a script. `source` is that of an Argo script template."""
+    words = [*container.get("command", ()), *container.get("args", ())]
+    if words[1:2] == ["emissary"]:
+        words = words[words.index("--") + 1 :]
+    if words and PurePosixPath(words[0]).name in ("sh", "bash"):
+        return source or (words[2] if len(words) > 2 and words[1].endswith("c") else "")
+    return shlex.join(words)
+
+
+def parse(script: str, variables: dict[str, str]) -> list[Statement] | None:
+    """None for a script that is not wholly in the language."""
+    lexer = shlex.shlex(script.replace("\n", " ; "), posix=True, punctuation_chars=";&|")
+    lexer.whitespace_split = True
+    statements: list[Statement] = [(";", [])]
+    try:
+        for word in lexer:
+            if word in _JOINERS:
+                statements.append((word, []))
+            else:
+                expanded = _VARIABLE.sub(lambda m: variables.get(m[m.lastindex or 0], ""), word)
+                statements[-1][1].append(expanded)
+    except ValueError:
+        return None
+    statements = [statement for statement in statements if statement[1]]
+    understood = all(_COMMAND.fullmatch(" ".join(words)) for _, words in statements)
+    return statements if statements and understood else None
+
+
+async def run(statements: list[Statement], output: Output) -> int:
+    code = 0
+    for joiner, words in statements:
+        if (joiner == "&&" and code) or (joiner == "||" and not code):
+            continue
+        code = 0
+        match words:
+            case ["exit", number]:
+                return int(number)
+            case ["sleep", seconds]:
+                await asyncio.sleep(min(float(seconds), 1e9))
+            case ["echo", *text, ">", path]:
+                output.files[path] = " ".join(text)
+            case ["echo", *text]:
+                output.log += " ".join(text) + "\n"
+            case ["[", left, operator, right, "]"]:
+                code = int((left == right) != (operator == "="))
+            case ["false"]:
+                code = 1
+    return code

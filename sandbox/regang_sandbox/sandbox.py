@@ -1,0 +1,60 @@
+"""The whole sandbox, as parts that start one by one."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Self
+
+from regang_sandbox.argo import Argo
+from regang_sandbox.background import Background
+from regang_sandbox.control_plane import ControlPlane
+from regang_sandbox.installation import Installation
+from regang_sandbox.nodes.fleet import Nodes
+from regang_sandbox.nodes.pods import Pods
+from regang_sandbox.nodes.simulator import Simulator
+from regang_sandbox.processes import Supervisor
+
+
+class Sandbox:
+    """Entering it starts etcd and the API server. Everything else starts on request.
+
+    with Sandbox() as sandbox:
+        sandbox.regang.install()
+        sandbox.argo.start()
+        sandbox.start_kubernetes()
+        sandbox.regang.start(replicas=2)
+        sandbox.nodes.add("gpu-0", "gpu-1")
+    """
+
+    def __init__(self, apiserver_flags: Sequence[str] = ()) -> None:
+        self._apiserver_flags = apiserver_flags
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self.supervisor = Supervisor()
+            stack.callback(self.supervisor.close)
+            self.folder = self.supervisor.folder
+            self.control_plane = plane = ControlPlane(self.supervisor, self._apiserver_flags)
+            stack.callback(plane.api.http.close)
+            self.api, self.kubeconfig, self.kubectl = plane.api, plane.kubeconfig, plane.kubectl
+            self.argo = Argo(self.supervisor, plane)
+            stack.callback(self.argo.close)
+            self.background = Background()
+            stack.callback(self.background.close)
+            self.regang = Installation(self.supervisor, plane, self.background)
+            self.simulator = Simulator(self.supervisor, plane, self.background)
+            self.nodes = Nodes(self.api, self.simulator)
+            self.pods = Pods(self.api, self.simulator)
+            plane.start()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def start_kubernetes(self) -> None:
+        """kube-controller-manager and kube-scheduler.
+
+        Install CRDs first: the garbage collector looks for new ones only every 30 seconds.
+        """
+        self.control_plane.controller_manager.start()
+        self.control_plane.scheduler.start()

@@ -1,0 +1,147 @@
+"""The real programs that the sandbox runs, installed once into the user's cache folder."""
+
+import asyncio
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+from rich.console import Console
+
+KUBERNETES_VERSION = "1.34.3"
+_PACKAGES = (
+    f"kubernetes-server={KUBERNETES_VERSION}",
+    f"kubernetes-client={KUBERNETES_VERSION}",
+    "etcd=3.4.16",
+    "kubernetes-helm=4.2.0",
+    "argo-cli=4.0.4",
+)
+_GO_VERSION = (1, 25, 7)
+_ARGO_MODULE = "github.com/argoproj/argo-workflows/v4"
+_ARGO_BUILD = Path(__file__).with_name("argo_build")
+_ARGO_MANIFESTS = {
+    "crds": "base/crds/minimal/argoproj.io_*.yaml",
+    "rbac": "cluster-install-no-crds/workflow-controller-rbac/workflow-controller-cluster*.yaml",
+    "agent": "quick-start/base/agent-role.yaml",
+}
+
+
+class Unavailable(Exception):
+    """A program could not be installed. The message says why."""
+
+
+@dataclass(frozen=True)
+class Tools:
+    etcd: Path
+    kube_apiserver: Path
+    kube_controller_manager: Path
+    kube_scheduler: Path
+    kubelet: Path
+    kubectl: Path
+    helm: Path
+    argo: Path
+
+
+@dataclass(frozen=True)
+class ArgoTools:
+    workflow_controller: Path
+    argoexec: Path
+    manifests: Path
+
+
+@cache
+def tools() -> Tools:
+    """Kubernetes, etcd and their command-line clients, from conda-forge."""
+    folder = _conda("Kubernetes", _PACKAGES) / "bin"
+    return Tools(**{name: folder / name.replace("_", "-") for name in Tools.__annotations__})
+
+
+@cache
+def argo_tools() -> ArgoTools:
+    """Argo's controller and agent, built from source, with their CRDs and roles."""
+    pins = (_ARGO_BUILD / "go.sum").read_text()
+    folder = _once("argo", pins, "Building Argo Workflows (about five minutes, once)", _build_argo)
+    return ArgoTools(folder / "workflow-controller", folder / "argoexec", folder / "manifests")
+
+
+def manifests() -> Path:
+    """regang's own manifests: the checkout's, or else the copy in the wheel."""
+    package = Path(__file__).resolve().parent
+    checkout = package.parents[1] / "manifests"
+    return checkout if package.parent.name == "sandbox" else package / "manifests"
+
+
+def _once(name: str, pins: str, doing: str, install: Callable[[Path], None]) -> Path:
+    cache_folder = user_cache_path("regang", ensure_exists=True)
+    folder = cache_folder / f"{name.lower()}-{hashlib.sha256(pins.encode()).hexdigest()[:12]}"
+    complete = folder / ".complete"
+    if complete.exists():
+        return folder
+    console = Console(stderr=True)
+    console.print(f"{doing} in {folder}", markup=False, highlight=False)
+    with console.status("Working"), FileLock(folder.with_suffix(".lock")):
+        if not complete.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            install(folder)
+            complete.touch()
+    return folder
+
+
+def _conda(name: str, specs: Sequence[str]) -> Path:
+    async def install(prefix: Path) -> None:
+        import rattler
+
+        try:
+            detected = rattler.VirtualPackage.detect()
+            records = await rattler.solve(["conda-forge"], specs, virtual_packages=detected)
+            await rattler.install(records, prefix, show_progress=False)
+        except Exception as error:  # py-rattler's errors share no narrower base class
+            raise Unavailable(f"{name} could not be fetched from conda-forge: {error}") from error
+
+    doing = f"Installing {name} from conda-forge"
+    return _once(name, " ".join(specs), doing, lambda prefix: asyncio.run(install(prefix)))
+
+
+def _go() -> Path:
+    if found := shutil.which("go"):
+        words = subprocess.run([found, "version"], capture_output=True, text=True).stdout
+        version = re.search(r"go(\d+)\.(\d+)\.(\d+)", words)
+        if version and tuple(map(int, version.groups())) >= _GO_VERSION:
+            return Path(found)
+    return _conda("Go", [f"go-nocgo>={'.'.join(map(str, _GO_VERSION))}"]) / "bin" / "go"
+
+
+def _build_argo(folder: Path) -> None:
+    compiler = _go()
+    with tempfile.TemporaryDirectory(prefix="regang-argo-") as scratch:
+
+        def go(*arguments: str) -> str:
+            environment = os.environ | {"CGO_ENABLED": "0", "GOWORK": "off"}
+            done = subprocess.run(
+                [compiler, *arguments], cwd=scratch, env=environment, capture_output=True, text=True
+            )
+            if done.returncode:
+                cause = done.stderr.strip().rpartition("\n")[2]
+                raise Unavailable(f"Argo could not be built: `go {arguments[0]}` said: {cause}")
+            return done.stdout.strip()
+
+        shutil.copytree(_ARGO_BUILD, scratch, dirs_exist_ok=True)
+        go("mod", "vendor")
+        # Module archives drop symbolic links, and argoexec does not compile without this one.
+        signals = Path(scratch, "vendor", _ARGO_MODULE, "workflow/executor/osspecific")
+        (signals / "signal_linux.go").symlink_to("signal_darwin.go")
+        go("build", "-trimpath", "-o", f"{folder}/", "tool")
+        source = Path(go("list", "-mod=mod", "-m", "-f", "{{.Dir}}", _ARGO_MODULE), "manifests")
+    (folder / "manifests").mkdir()
+    for name, pattern in _ARGO_MANIFESTS.items():
+        documents = [path.read_text() for path in sorted(source.glob(pattern))]
+        (folder / "manifests" / f"{name}.yaml").write_text("\n---\n".join(documents))
