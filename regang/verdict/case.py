@@ -1,0 +1,129 @@
+"""What the rules may ask about one pod."""
+
+from collections.abc import Mapping, Sequence
+
+from regang.kube import reshaped
+from regang.kube.meta import epoch
+from regang.kube.pods import Pod, Waiting, devices_of
+from regang.verdict import containers, disruptions
+from regang.verdict.containers import Exit
+
+_LONGEST_OUTPUT = 64 * 1024
+_ON_THE_WAY = ("ContainerCreating", "PodInitializing")
+_PAST_THE_SANDBOX = ("Pulling", "Pulled", "Created", "Started")
+
+
+class Case:
+    def __init__(
+        self,
+        pod: Pod,
+        *,
+        now: float | None,
+        grace: float,
+        logs: Mapping[str, str],
+        events: Sequence[tuple[str, str]],
+    ) -> None:
+        self.pod = pod = reshaped.original(pod)
+        self._now = now
+        self._grace = grace
+        self._logs = logs
+        self.events = events
+        self.exits = containers.exits(pod)
+        self.first = first = self.exits[0] if self.exits else None
+        self.failed = pod.status.phase == "Failed" or (first is not None and self._main_is_over())
+
+        found = disruptions.find(pod, first, events)
+        self.failed_before_disruption = bool(
+            found and first and disruptions.preceded_by(found, first, pod)
+        )
+        self.disruption = None if self.failed_before_disruption else found
+        # A restarted kubelet admits its pods again, and relabels those that had already failed.
+        relabelled = bool(not found and first and first.by_itself and not first.executor)
+        overruled = self.failed_before_disruption or relabelled
+        self.reason = "" if overruled else pod.status.reason
+        """The kubelet's reason for the pod, unless the workload had failed before."""
+
+        self.waiting = [] if self.failed or pod.metadata.deletion_timestamp else self._waiting()
+
+    @property
+    def troubled(self) -> bool:
+        """False for most pods, which then need not go through the rules."""
+        if self.failed:
+            return not self._work_done()
+        status = self.pod.status
+        return bool(self.waiting or self.disruption or status.reason or status.phase == "Unknown")
+
+    @property
+    def stuck_container(self) -> str:
+        by_fault = sorted(self.waiting, key=lambda each: each[1].reason in _ON_THE_WAY)
+        return by_fault[0][0] if by_fault else ""
+
+    @property
+    def overdue(self) -> bool:
+        """The pod should have been gone a while ago, but its kubelet has not said so."""
+        deadline = self.pod.metadata.deletion_timestamp
+        return bool(deadline and not self.pod.finished and self._long_ago(deadline))
+
+    @property
+    def wedged(self) -> bool:
+        """The waiting containers have had their time."""
+        status = self.pod.status
+        ends = (each.state.terminated for each in status.init_container_statuses)
+        stamps = [status.start_time, *(end.finished_at for end in ends if end)]
+        since = max(filter(None, stamps), default=self.pod.metadata.creation_timestamp)
+        return bool(self.waiting) and (since is None or self._long_ago(since))
+
+    @property
+    def without_sandbox(self) -> bool:
+        """An Event about the sandbox or a mount is history once the kubelet has got further."""
+        status = self.pod.status
+        ready = self.pod.condition("PodReadyToStartContainers")
+        return (
+            len(self.waiting) == len(status.init_container_statuses + status.container_statuses)
+            and all(state.reason in _ON_THE_WAY for _, state in self.waiting)
+            and not (ready and ready.status == "True")
+            and not any(reason in _PAST_THE_SANDBOX for reason, _ in self.events)
+        )
+
+    def held_device(self, container: str | None = None) -> bool:
+        """Whether that container, or else any, was given a device."""
+        spec = self.pod.spec
+        return bool(spec.resource_claims) or any(
+            devices_of(each)
+            for each in spec.containers + spec.init_containers
+            if container in (None, each.name)
+        )
+
+    def output(self, ended: Exit) -> str:
+        """The container's last words, in its log and its termination message."""
+        parts = (self._logs.get(ended.container, ""), ended.state.message)
+        return "\n".join(part[-_LONGEST_OUTPUT:] for part in parts if part)
+
+    def _work_done(self) -> bool:
+        """A pod can read Failed although its workload succeeded."""
+        pod, disruption = self.pod, self.disruption
+        if containers.all_succeeded(pod):
+            # Stopped by its kubelet, a program that traps SIGTERM exits 0 halfway through.
+            stopped = disruption is not None and disruption.reason == disruptions.BY_KUBELET
+            return not stopped and pod.status.reason != "DeadlineExceeded"
+        return (
+            not pod.status.message
+            and containers.succeeded(pod, "main")
+            and containers.succeeded(pod, "wait")
+            and bool(self.exits)
+            and all(each.killed and each.ran for each in self.exits)
+            and disruption is None
+        )
+
+    def _main_is_over(self) -> bool:
+        """While main runs, the exit of a sidecar is not yet the pod's failure."""
+        running = (each.name for each in self.pod.status.container_statuses if each.state.running)
+        return "main" not in running
+
+    def _waiting(self) -> list[tuple[str, Waiting]]:
+        status = self.pod.status
+        every = status.init_container_statuses + status.container_statuses
+        return [(each.name, each.state.waiting) for each in every if each.state.waiting]
+
+    def _long_ago(self, stamp: str) -> bool:
+        return self._now is None or self._now - epoch(stamp) >= self._grace

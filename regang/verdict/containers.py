@@ -1,0 +1,125 @@
+"""How a pod's containers ended, and which of them failed first."""
+
+import math
+from dataclasses import dataclass
+
+from regang.kube import reshaped
+from regang.kube.meta import epoch
+from regang.kube.pods import ContainerStatus, Pod, Terminated
+
+LOST = "ContainerStatusUnknown"
+"""The kubelet's reason for a container of which the runtime has no record."""
+ORPHANED = "Unknown"
+"""containerd's reason for a container whose process it lost in a restart or a reboot."""
+NOT_STARTED = ("StartError", "ContainerCannotRun")
+
+_EXECUTORS = ("init", "wait", "supervisor")
+_SUPERVISOR_FAILED = 65
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    """A container that ended badly."""
+
+    container: str
+    state: Terminated
+    executor: bool
+    """Argo's own container, not the workload's."""
+    at: float
+    """Infinity if the runtime has no record."""
+    unhealthy_device: str | None
+
+    @property
+    def killed(self) -> bool:
+        """By SIGTERM or SIGKILL, from someone other than the OOM killer."""
+        return self.state.exit_code in (137, 143) and self.state.reason != "OOMKilled"
+
+    @property
+    def by_itself(self) -> bool:
+        return not self.killed and self.state.reason != ORPHANED
+
+    @property
+    def ran(self) -> bool:
+        return self.state.reason not in (LOST, *NOT_STARTED)
+
+
+def statuses(pod: Pod) -> tuple[ContainerStatus, ...]:
+    """Without native sidecars, whose exits never fail a pod."""
+    sidecars = [each.name for each in pod.spec.init_containers if each.restart_policy == "Always"]
+    inits = (each for each in pod.status.init_container_statuses if each.name not in sidecars)
+    return (*inits, *pod.status.container_statuses)
+
+
+def exits(pod: Pod) -> list[Exit]:
+    """The likeliest first cause leads."""
+    found = [
+        Exit(
+            status.name,
+            state,
+            _is_executor(pod, status.name),
+            epoch(state.finished_at) if state.finished_at else math.inf,
+            _unhealthy_device(status),
+        )
+        for status in statuses(pod)
+        if (state := _end(status)) and state.exit_code
+    ]
+    if any(each.container == "supervisor" for each in found):
+        found = [e for e in found if e.executor or e.state.exit_code != _SUPERVISOR_FAILED]
+    # Argo kills the sidecars once main has ended, so their signals explain nothing.
+    found.sort(key=lambda e: (e.killed and e.container != "main", e.executor, e.at))
+    return found
+
+
+def last_finish(pod: Pod) -> float | None:
+    ends = (status.state.terminated for status in statuses(pod))
+    return max((epoch(end.finished_at) for end in ends if end and end.finished_at), default=None)
+
+
+def all_succeeded(pod: Pod) -> bool:
+    ends = [status.state.terminated for status in pod.status.container_statuses]
+    return bool(ends) and all(end and end.exit_code == 0 for end in ends)
+
+
+def succeeded(pod: Pod, container: str) -> bool:
+    ends = (s.state.terminated for s in pod.status.container_statuses if s.name == container)
+    return any(end and end.exit_code == 0 for end in ends)
+
+
+def never_started(pod: Pod) -> bool:
+    """Whether it is certain that no main container ever ran."""
+    pod = reshaped.original(pod)
+    condition = pod.condition("Initialized")
+    initialized = condition is not None and condition.status == "True"
+    return not any(
+        _may_have_run(status, initialized)
+        for status in pod.status.container_statuses
+        if not _is_executor(pod, status.name)
+    )
+
+
+def _may_have_run(status: ContainerStatus, initialized: bool) -> bool:
+    before = status.last_state and status.last_state.terminated
+    if status.state.running or (before and before.reason not in NOT_STARTED):
+        return True
+    end = status.state.terminated
+    return end is not None and end.reason not in NOT_STARTED and (end.reason != LOST or initialized)
+
+
+def _is_executor(pod: Pod, name: str) -> bool:
+    return name in _EXECUTORS and [each.name for each in pod.spec.containers] != [name]
+
+
+def _end(status: ContainerStatus) -> Terminated | None:
+    """A container that awaits a restart, or whose record is gone, tells through its last state."""
+    end = status.state.terminated
+    before = status.last_state.terminated if status.last_state else None
+    if before and before.exit_code and (status.state.waiting or (end and end.reason == LOST)):
+        return before
+    return end
+
+
+def _unhealthy_device(status: ContainerStatus) -> str | None:
+    for devices in status.allocated_resources_status:
+        if any(device.health == "Unhealthy" for device in devices.resources):
+            return devices.name
+    return None

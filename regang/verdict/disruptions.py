@@ -1,0 +1,95 @@
+"""Whether the platform set out to end a pod, and whether the pod had failed before that."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from regang.kube.meta import Condition, epoch
+from regang.kube.pods import Pod
+from regang.verdict import containers
+from regang.verdict.containers import Exit
+
+BY_KUBELET = "TerminationByKubelet"
+BY_POD_GC = "DeletionByPodGC"
+BY_REGANG = "Regang"
+BY_KUEUE = "Kueue"
+BY_VOLCANO = "Volcano"
+
+_KUBELET_ENDINGS = ("Evicted", "Terminated", "Shutdown", "Preempting")
+# Kueue marks a pod in the same way when its owner stops it, or its own time limit runs out.
+_KUEUE_FOR_THE_OWNER = re.compile(
+    r"WorkloadDeleted|Workload is deleted|deactivated|InactiveWorkload|maximum execution time", re.I
+)
+# A node's clock against the control plane's, and stamps that are cut to seconds.
+_SKEW = 5
+# How long before a late stamp a plain exit code still counts as the answer to SIGTERM.
+_LONGEST_REACTION = 60
+# Kubernetes withdraws a DisruptionTarget that no deletion has followed for this long.
+_STALE_AFTER = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Disruption:
+    reason: str
+    message: str
+    at: float | None
+
+
+def find(pod: Pod, first: Exit | None, events: Sequence[tuple[str, str]] = ()) -> Disruption | None:
+    target = pod.condition("DisruptionTarget")
+    if target and target.status == "True":
+        marked = _marked(target, target.reason)
+        if _followed(pod, marked, first):
+            return marked
+    if pod.status.reason in _KUBELET_ENDINGS:
+        return Disruption(BY_KUBELET, pod.status.message, containers.last_finish(pod))
+    return _by_another_scheduler(pod, events) if pod.metadata.deletion_timestamp else None
+
+
+def preceded_by(disruption: Disruption, first: Exit, pod: Pod) -> bool:
+    """Whether the workload had already failed. The exit of Argo's own containers is no failure."""
+    if disruption.at is None or first.executor or first.state.reason == containers.ORPHANED:
+        return False
+    if first.state.reason == "OOMKilled":
+        return first.at <= disruption.at
+    margin = _SKEW if first.killed else 0
+    # The kubelet stamps its condition only once the last container is gone, so the signal may
+    # have come a whole grace period earlier.
+    if disruption.reason == BY_KUBELET and (containers.last_finish(pod) or 0) <= disruption.at:
+        longest = math.inf if first.killed else _LONGEST_REACTION
+        margin = _SKEW + int(min(pod.spec.termination_grace_period_seconds, longest))
+    return first.at < disruption.at - margin
+
+
+def _marked(condition: Condition, reason: str) -> Disruption:
+    stamp = condition.last_transition_time
+    return Disruption(reason, condition.message, epoch(stamp) if stamp else None)
+
+
+def _followed(pod: Pod, marked: Disruption, first: Exit | None) -> bool:
+    """The condition is written ahead of an eviction, which may then never come."""
+    if pod.metadata.deletion_timestamp or marked.reason.startswith(BY_REGANG):
+        return True
+    if marked.reason in (BY_KUBELET, BY_POD_GC):
+        return True
+    if first is None or marked.at is None:
+        return pod.finished
+    latest = marked.at + pod.spec.termination_grace_period_seconds + _STALE_AFTER
+    return first.killed and (first.at <= latest or math.isinf(first.at))
+
+
+def _by_another_scheduler(pod: Pod, events: Sequence[tuple[str, str]]) -> Disruption | None:
+    """Kueue and Volcano delete pods without setting DisruptionTarget."""
+    target = pod.condition("TerminationTarget")
+    if target and target.status == "True":
+        for_owner = _KUEUE_FOR_THE_OWNER.search(f"{target.reason} {target.message}")
+        return None if for_owner else _marked(target, BY_KUEUE)
+    ready = pod.condition("Ready")
+    evicted = ready is not None and ready.reason == "Evict"
+    # The kubelet soon overwrites the Ready condition; Volcano's Event stays.
+    if evicted or any(reason == "Evict" for reason, _ in events):
+        grace = pod.metadata.deletion_grace_period_seconds or 0
+        deleted_at = epoch(pod.metadata.deletion_timestamp or "") - grace
+        return Disruption(BY_VOLCANO, ready.message if ready and evicted else "", deleted_at)
+    return None

@@ -1,0 +1,42 @@
+"""What a built-in rule is made of."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from regang.verdict import matching
+from regang.verdict.model import Evidence
+
+
+class Blame(Enum):
+    """Whose fault it is, and what that means for the node."""
+
+    USER = "user"
+    CLUSTER = "infrastructure"
+    NODE_NO_STRIKE = "node, no strike"
+    NODE_IF_CONFIRMED = "node, if two namespaces agree"
+    NODE = "node"
+
+    @property
+    def node_at_fault(self) -> bool:
+        return self not in (Blame.USER, Blame.CLUSTER)
+
+    @property
+    def evidence(self) -> Evidence:
+        strikes = {Blame.NODE: Evidence.PLATFORM, Blame.NODE_IF_CONFIRMED: Evidence.TENANT}
+        return strikes.get(self, Evidence.NONE)
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    blame: Blame
+    when: str
+    """For operators, in Markdown."""
+    test: matching.Test
+    summary: str
+    """May use {node}, {container} and {code}, and the messages {kubelet} and {disruption}."""
+    about_device: bool = False
+    reads_output: bool = False
+
+
+STOPPED = "the kubelet of node {node} stopped the pod: {kubelet}"
