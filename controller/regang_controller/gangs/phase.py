@@ -1,0 +1,34 @@
+"""The one decision of a group's phase, for Gangs and PodGroups alike."""
+
+from dataclasses import dataclass
+
+from regang.api.gang import Phase
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counts:
+    minimum: int
+    pending: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    due: int = 0
+    """Members that do not exist but are still to come, replacements among them."""
+
+
+def decide(
+    counts: Counts, previous: Phase = Phase.PENDING, *, infrastructure: bool = False
+) -> Phase:
+    """Never goes back on `previous`. `infrastructure` says whose fault the first failure was."""
+    live = counts.pending + counts.running
+    if previous.final:
+        return previous
+    if counts.succeeded >= counts.minimum and not live:
+        return Phase.SUCCEEDED
+    if counts.failed and live + counts.succeeded + counts.due < counts.minimum:
+        return Phase.ERROR if infrastructure else Phase.FAILED
+    if counts.running + counts.succeeded >= counts.minimum or previous == Phase.RUNNING:
+        return Phase.RUNNING
+    if live + counts.succeeded >= counts.minimum or previous == Phase.SCHEDULING:
+        return Phase.SCHEDULING
+    return Phase.PENDING

@@ -1,0 +1,8 @@
+# Create a Gang's members.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [create]
+# Give each gang a headless Service, for its members' DNS names, while it lives.
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, create, delete]

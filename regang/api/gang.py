@@ -1,0 +1,217 @@
+"""Gang: pods that start together or not at all, and end as one."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+
+from regang.api.model import Model, seconds
+from regang.api.template import PodTemplate, usable
+
+MAX_SIZE = 4096
+MAX_ROLES = 16
+
+# Annotations that tie a Gang to the step that asked for it
+ID = "regang.io/id"
+RUN = "regang.io/run"
+TIMEOUT = "regang.io/timeout"
+# A label, so that the plugin can watch its own workflow's Gangs
+WORKFLOW_UID = "regang.io/workflow-uid"
+
+_LONGEST = 2**31 - 1
+_INT_OR_STRING = WithJsonSchema({"anyOf": [{"type": "integer"}, {"type": "string"}]})
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("write a whole number")
+    return value
+
+
+def _in_seconds(value: object) -> object:
+    if isinstance(value, str) and not value.strip().isdigit():
+        if not re.fullmatch(r"([0-9]{1,6}[hms]){1,3}", value):
+            raise ValueError("write a number of seconds, or a duration such as 90s, 10m or 1h30m")
+        return seconds(value)
+    return _not_a_flag(value)
+
+
+# Argo's parameters are text, so a number may arrive as a string.
+Count = Annotated[int, Field(ge=1, le=MAX_SIZE), BeforeValidator(_not_a_flag), _INT_OR_STRING]
+Seconds = Annotated[int, Field(ge=1, le=_LONGEST), BeforeValidator(_in_seconds), _INT_OR_STRING]
+Template = Annotated[PodTemplate, AfterValidator(usable)]
+NodeLabel = Annotated[str, Field(max_length=317, pattern=r"^([-a-z0-9.]+/)?[-A-Za-z0-9_.]+$")]
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    SCHEDULING = "Scheduling"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    ERROR = "Error"
+
+    @property
+    def final(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED, Phase.ERROR)
+
+
+class Role(Model):
+    name: str = Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")
+    replicas: Count = 1
+    template: Template
+
+
+class Topology(Model):
+    required: NodeLabel | None = Field(
+        default=None, description="All members get nodes with one value of this label."
+    )
+    preferred: NodeLabel | None = Field(default=None, description="The same, where it fits.")
+
+    @model_validator(mode="after")
+    def _names_a_label(self) -> Self:
+        if not (self.required or self.preferred):
+            raise ValueError("set required or preferred to a node label")
+        return self
+
+
+class GangSpec(Model):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "x-kubernetes-validations": [
+                {"rule": "self == oldSelf", "message": "a Gang's spec cannot be changed"}
+            ]
+        }
+    )
+
+    replicas: Count | None = Field(default=None, description="The number of members.")
+    template: Template | None = Field(default=None, description="The members' pod template.")
+    roles: list[Role] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=MAX_ROLES,
+        description="In place of replicas and template. Ranks follow this order.",
+    )
+    min_member: Count | None = Field(
+        default=None, description="The fewest members that can do the work. Default: all."
+    )
+    succeed_when: str | None = Field(
+        default=None,
+        max_length=63,
+        description="The role whose success ends the gang. Its members get a hostfile.",
+    )
+    schedule_timeout: Seconds | None = Field(
+        default=None, description="End as Error if the members have no nodes after this long."
+    )
+    active_deadline_seconds: Seconds | None = Field(
+        default=None, description="End as Failed this long after the members got their nodes."
+    )
+    topology: Topology | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.roles and (self.replicas or self.template):
+            raise ValueError("roles: remove replicas and template, which each role has for itself")
+        if not self.roles and not (self.replicas and self.template):
+            missing = "template" if self.replicas else "replicas"
+            raise ValueError(f"{missing}: is missing; set replicas and template, or roles")
+        named = [role.name for role in self.roles or ()]
+        if len(set(named)) < len(named):
+            raise ValueError("roles: give each role a name of its own")
+        if self.size > MAX_SIZE:
+            raise ValueError(f"roles: {self.size} members in all; the limit is {MAX_SIZE}")
+        if self.minimum > self.size:
+            raise ValueError(f"minMember: lower it to the gang's size, {self.size}, or less")
+        if self.succeed_when is not None and self.succeed_when not in named:
+            raise ValueError(f"succeedWhen: name one of the roles ({', '.join(named) or 'none'})")
+        return self
+
+    @property
+    def size(self) -> int:
+        return self.replicas or sum(role.replicas for role in self.roles or ())
+
+    @property
+    def minimum(self) -> int:
+        return self.min_member or self.size
+
+    def ranked_roles(self) -> Iterator[tuple[Role, range]]:
+        """Each role with its members' ranks. A gang without roles has one, named `member`."""
+        only = Role.model_construct(name="member", replicas=self.size, template=self.template or {})
+        first = 0
+        for role in self.roles or [only]:
+            yield role, range(first, first + role.replicas)
+            first += role.replicas
+
+    @property
+    def deciding_ranks(self) -> range:
+        """The members of the `succeedWhen` role."""
+        roles = self.ranked_roles()
+        return next((ranks for role, ranks in roles if role.name == self.succeed_when), range(0))
+
+
+class Cause(Model):
+    """A member's failure."""
+
+    at: int = Field(description="Seconds since 1970.")
+    infrastructure: bool
+    symptom: bool = Field(default=False, description="It crashed because it had lost a peer.")
+    rule: str = Field(max_length=253)
+    message: str
+    exit_code: int | None = None
+
+
+class GangStatus(Model):
+    phase: Phase = Field(default=Phase.PENDING, description="Final only once no member runs.")
+    message: str = ""
+    size: int = 0
+    running: int = 0
+    created: int = Field(default=0, description="Members created, once there are enough to start.")
+    succeeded_ranks: list[int] = []
+    failed_ranks: list[int] = []
+    started_at: str | None = Field(default=None, description="When the members got their nodes.")
+    finished_at: str | None = None
+    outcome: Phase | None = Field(
+        default=None, description="The phase that follows once the last member has stopped."
+    )
+    cause: Cause | None = Field(default=None, description="The failure that came first.")
+    result: str | None = Field(default=None, description="Rank 0's termination message.")
+
+
+COLUMNS: list[dict[str, Any]] = [
+    {"name": "Phase", "type": "string", "jsonPath": ".status.phase"},
+    {"name": "Size", "type": "integer", "jsonPath": ".status.size"},
+    {"name": "Running", "type": "integer", "jsonPath": ".status.running"},
+    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+    {"name": "Message", "type": "string", "jsonPath": ".status.message"},
+]
+
+
+@dataclass(frozen=True)
+class StepId:
+    """A plugin body's `id`. Argo leaves `{{retries}}` as it is if the step has no strategy."""
+
+    step: str
+    attempt: int | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        step, _, retries = text.rpartition("/")
+        if not step or step == "{{node.name}}":
+            return None
+        if re.fullmatch(r"[0-9]{1,9}", retries):
+            return cls(step, int(retries))
+        return cls(step, None) if retries == "{{retries}}" else None
+
+    @property
+    def node_name(self) -> str:
+        return self.step if self.attempt is None else f"{self.step}({self.attempt})"
