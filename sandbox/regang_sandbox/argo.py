@@ -66,7 +66,6 @@ class Argo:
                 f"--kubeconfig={self._control_plane.kubeconfig_for(_NAMESPACE, 'argo')}",
                 f"--namespace={_NAMESPACE}",
                 "--executor-plugins",
-                "--executor-image=argoexec",
                 "--qps=500",
                 "--burst=1000",
             ],
@@ -79,7 +78,9 @@ class Argo:
             return
         process.kill()
         self._settings = (config, env)
-        whole = {"metricsConfig": {"enabled": False}} | (config or {})
+        whole = {"metricsConfig": {"enabled": False}, "executor": {"image": "argoexec"}} | (
+            config or {}
+        )
         self._control_plane.api.apply(
             {
                 "apiVersion": "v1",

@@ -1,17 +1,22 @@
 """The whole sandbox, as parts that start one by one."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import asyncio
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
+from regang_sandbox.api import Object
 from regang_sandbox.argo import Argo
 from regang_sandbox.background import Background
 from regang_sandbox.control_plane import ControlPlane
 from regang_sandbox.installation import Installation
+from regang_sandbox.nodes.connection import Connection
 from regang_sandbox.nodes.fleet import Nodes
 from regang_sandbox.nodes.pods import Pods
 from regang_sandbox.nodes.simulator import Simulator
 from regang_sandbox.processes import Supervisor
+from regang_sandbox.waiting import until
 
 
 class Sandbox:
@@ -50,6 +55,26 @@ class Sandbox:
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
+
+    @contextmanager
+    def watching(
+        self, kind: str, notify: Callable[[Object, bool], None], namespace: str = ""
+    ) -> Iterator[None]:
+        """Calls `notify(object, exists)`, on another thread, for each object and each change."""
+        path, listed = self.api.path(kind, namespace=namespace), threading.Event()
+
+        async def follow() -> None:
+            connection = Connection(self.api)
+            async with connection.session:
+                await connection.follow(path, notify, listed.set)
+
+        task = self.background.call(lambda: asyncio.create_task(follow()))
+        try:
+            until(listed.is_set, f"a list of {kind}")
+            yield
+        finally:
+            if not self.background.call(task.cancel):
+                task.result()
 
     def start_kubernetes(self) -> None:
         """kube-controller-manager and kube-scheduler.

@@ -32,9 +32,7 @@ class Workspace:
         self.pods = Pods(self.api, sandbox.simulator)
 
     def __enter__(self) -> Self:
-        installed = {"ClusterWorkflowTemplate": self.argo, "ClusterRetryPolicy": self.regang}
-        kinds = [k for k in _CLUSTER_SCOPED if k not in installed or installed[k].installed]
-        self._before = {kind: self._names(kind) for kind in kinds}
+        self._before = {k: self._names(k) for k in _CLUSTER_SCOPED if self.api.serves(k)}
         self.add_namespace(self.namespace)
         return self
 

@@ -18,7 +18,8 @@ def is_device(resource: str) -> bool:
 
 @cache
 def _amount(resource: str, quantity: str) -> int:
-    return int(parse_quantity(quantity) * (1000 if resource == "cpu" else 1))
+    amount = parse_quantity(quantity)  # type: ignore[no-untyped-call]
+    return int(amount * (1000 if resource == "cpu" else 1))
 
 
 def amounts(quantities: Mapping[str, str]) -> Counter[str]:

@@ -48,11 +48,19 @@ class Connection:
         self, method: str, path: str, body: Any, media: str = "application/json", node: str = ""
     ) -> int:
         """As `send`, but through outages of the API server."""
-        while (code := (await self.send(method, path, body, media, node))[0]) >= 500 or code == 429:
+        while True:
+            code, _ = await self.send(method, path, body, media, node)
+            if code < 500 and code != 429:
+                return code
             await asyncio.sleep(0.5)
-        return code
 
-    async def follow(self, path: str, notify: Callable[[Object, bool], None], **query: str) -> None:
+    async def follow(
+        self,
+        path: str,
+        notify: Callable[[Object, bool], None],
+        synced: Callable[[], None] = lambda: None,
+        **query: str,
+    ) -> None:
         """Calls `notify(object, exists)` for every change, for ever."""
         known: dict[str, Object] = {}
 
@@ -71,6 +79,7 @@ class Connection:
                     note(known[uid], False)
                 for obj in listed["items"]:
                     note(obj, True)
+                synced()
                 watch = query | {
                     "watch": "1",
                     "resourceVersion": listed["metadata"]["resourceVersion"],

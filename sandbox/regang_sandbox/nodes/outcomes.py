@@ -45,15 +45,16 @@ Outcome = Exit | Rejection | Wedged
 
 OOM_KILLED = Exit(137, reason="OOMKilled")
 WAIT_DIED = Exit(0, wait_code=137)
+TERMINATED = Exit(143)
 KILLED = Exit(137)
 LOST_IN_REBOOT = Exit(255, reason="Unknown", wait_code=255)
 DEADLINE_EXCEEDED = Exit(
-    137,
+    143,
     pod_reason="DeadlineExceeded",
     pod_message="Pod was active on the node longer than the specified deadline",
 )
 NODE_SHUTDOWN = Exit(
-    137,
+    143,
     pod_reason="Terminated",
     pod_message="Pod was terminated in response to imminent node shutdown.",
     by_kubelet=True,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from aiohttp import web
 
 from regang_sandbox.credentials import Credentials
-from regang_sandbox.nodes.outcomes import Exit
+from regang_sandbox.nodes.outcomes import TERMINATED
 from regang_sandbox.nodes.worker import Worker
 from regang_sandbox.processes import LOOPBACK
 
@@ -32,7 +32,7 @@ async def serve(
     async def execute(request: web.Request) -> web.Response:
         """Argo stops a pod by running `argoexec kill` in it."""
         if "kill" in " ".join(request.query.getall("command", [])):
-            worker_of(request).end(Exit(143))
+            worker_of(request).end(TERMINATED)
         raise web.HTTPBadRequest(text="simulated containers run no commands")
 
     app = web.Application()

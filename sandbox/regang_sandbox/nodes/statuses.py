@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from regang_sandbox.api import Object
-from regang_sandbox.nodes.outcomes import Exit, Rejection, Wedged
+from regang_sandbox.nodes.outcomes import TERMINATED, Exit, Rejection, Wedged
 
 _LISTS = {"initContainers": "initContainerStatuses", "containers": "containerStatuses"}
 _CONDITIONS = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady")
@@ -61,7 +61,7 @@ def running(spec: Object, started: str, ended: Mapping[str, Object]) -> Object:
 def finished(spec: Object, started: str, ended: Mapping[str, Object], how: Exit) -> Object:
     """Containers that are missing from `ended` were sidecars, and got SIGTERM."""
     states = {**_initialized(spec, started), **ended}
-    stopped = terminated(started, Exit(143))
+    stopped = terminated(started, TERMINATED)
     codes = [states.get(c["name"], stopped)["terminated"]["exitCode"] for c in spec["containers"]]
     phase = "Failed" if any(codes) or how.pod_reason else "Succeeded"
     status = _status(spec, phase, started, states, stopped)
@@ -88,10 +88,10 @@ def as_patch(own: Object) -> Object:
 
 
 def differ(own: Object, stored: Object) -> bool:
-    return _outline(own) != _outline(stored)
+    return outline_of(own) != outline_of(stored)
 
 
-def _outline(status: Object) -> list[object]:
+def outline_of(status: Object) -> list[object]:
     outline: list[object] = [status.get(field) or "" for field in ("phase", "reason", "message")]
     for field in _LISTS.values():
         for entry in status.get(field) or ():

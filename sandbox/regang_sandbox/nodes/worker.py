@@ -80,10 +80,11 @@ class Worker:
             self._end_in(f"deadline {seconds}", left, outcomes.DEADLINE_EXCEEDED)
         if (grace := metadata.get("deletionGracePeriodSeconds")) is not None:
             slow = float(metadata.get("annotations", {}).get(STOP_SECONDS, 0))
-            self._end_in(f"deletion {grace}", min(slow, grace), outcomes.KILLED)
+            how = outcomes.KILLED if slow > grace else outcomes.TERMINATED
+            self._end_in(f"deletion {grace}", min(slow, grace), how)
         if statuses.is_terminal(stored):
             reason, message = stored.get("reason", ""), stored.get("message", "")
-            self.end(replace(outcomes.KILLED, pod_reason=reason, pod_message=message))
+            self.end(replace(outcomes.TERMINATED, pod_reason=reason, pod_message=message))
 
     def end(self, how: Exit) -> None:
         if not self._ending.done():
@@ -102,8 +103,10 @@ class Worker:
 
     def abandon(self) -> None:
         self.report(False)
-        for pending in (*self._tasks, *self._timers.values()):
-            pending.cancel()
+        for task in self._tasks:
+            task.cancel()
+        for timer in self._timers.values():
+            timer.cancel()
 
     def _end_in(self, cause: str, seconds: float, how: Exit) -> None:
         if cause not in self._timers:
