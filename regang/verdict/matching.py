@@ -145,5 +145,5 @@ def device_unhealthy(case: Case) -> bool:
 
 
 def deleted(case: Case) -> bool:
-    ended_by_it = case.first is None or case.first.killed
+    ended_by_it = case.first is None or (case.first.killed and not case.failed_before_disruption)
     return case.failed and ended_by_it and case.pod.metadata.deletion_timestamp is not None
