@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from regang.api import names
+from regang.kube.meta import epoch
 from regang.kube.nodes import Node, Taint
 
 FORMAT = 1
@@ -31,11 +32,12 @@ class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     # When the state ends. Unset while a hold or a signal keeps it up.
     until: str | None = None
     strikes: tuple[Strike, ...] = ()
-    # The quarantines in the current run of repeats, and when the last one ended or will end.
+    # A failure that a workload could have staged. It waits for one from another namespace.
+    accused: Strike | None = None
+    # The quarantines in the current run of repeats.
     repeats: int = 0
+    # When the last one ended. Earlier failures are accounted for, so no new leader counts them.
     last_end: str | None = None
-    # Failures up to this time are accounted for, so a new leader does not count them again.
-    counted_until: str | None = None
     resource: str | None = None
     saw_zero: bool = False
     signal: str | None = None
@@ -45,6 +47,8 @@ class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     untainted: str | None = None
     # The annotations that the hold added to keep autoscalers from deleting the node.
     pinned: tuple[str, ...] = ()
+    # The latest pods that were deleted because they were wedged here. `pod` is a step's digest.
+    recreated: tuple[Strike, ...] = ()
 
 
 HEALTHY = Record(FORMAT)
@@ -57,9 +61,19 @@ def read(node: Node) -> Record:
     if stored is None:
         return HEALTHY
     try:
-        return _decoder.decode(stored)
-    except msgspec.DecodeError:
+        record = _decoder.decode(stored)
+        marks = (*record.strikes, *record.recreated, record.accused, record.hold)
+        for stamp in (
+            record.until,
+            record.last_end,
+            record.tainted_at,
+            *(m.at for m in marks if m),
+        ):
+            if stamp is not None:
+                epoch(stamp)
+    except (msgspec.DecodeError, ValueError):
         return HEALTHY
+    return record
 
 
 def is_tainted(node: Node) -> bool:
@@ -101,4 +115,4 @@ def held(record: Record, *, now: str, reason: str) -> Record:
 
 def released(record: Record, *, now: str) -> Record:
     """An operator vouches for the node. Its strikes stay on record but lengthen nothing."""
-    return Record(FORMAT, strikes=record.strikes, counted_until=now, tainted_at=record.tainted_at)
+    return Record(FORMAT, strikes=record.strikes, last_end=now, tainted_at=record.tainted_at)

@@ -127,4 +127,5 @@ class PolicySpec(Model):
 class PolicyStatus(Model):
     observed_generation: int | None = None
     conditions: list[dict[str, Any]] = []
+    mode: str | None = Field(default=None, description="The mode in force.")
     in_force: dict[str, Any] | None = Field(default=None, description="The last valid spec.")

@@ -1,5 +1,6 @@
 """What health agents say of a node. Each has its own polarity."""
 
+import re
 from dataclasses import dataclass
 
 from regang.kube.nodes import Node
@@ -10,6 +11,10 @@ class Signal:
     name: str
     fatal: bool
     """A fatal signal quarantines the node. Any other only makes it a last choice."""
+
+    @property
+    def about_devices(self) -> bool:
+        return bool(re.search("gpu|xid|nv|accelerated|iblink", self.name, re.IGNORECASE))
 
 
 _NVSENTINEL_WATCHES = "Mem Thermal Pcie Power Inforom Sm Nvlink Mcu Pmu Driver Cpuset"

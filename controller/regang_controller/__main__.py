@@ -1,0 +1,3 @@
+from regang_controller.main import main
+
+main()

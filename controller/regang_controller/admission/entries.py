@@ -1,0 +1,131 @@
+"""The webhook configuration's entries. Their conditions keep healthy pods from reaching us."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+from regang.api import names
+from regang.api.policy import PolicySpec
+from regang.kube.reshaped import VERDICT_ENTRY
+from regang_controller.admission.certificates import Authority
+from regang_controller.settings import Settings
+
+Json = dict[str, Any]
+
+STATUS_TIMEOUT = 8
+CREATE_TIMEOUT = 3
+
+
+def _marked(pod: str) -> str:
+    statuses = f"{pod}.status.initContainerStatuses"
+    return f"(has({statuses}) && {statuses}.exists(c, c.name == '{VERDICT_ENTRY}'))"
+
+
+def _node_name_matches(pattern: str) -> str:
+    annotations, key = "object.metadata.annotations", f"'{names.ARGO_NODE_NAME}'"
+    return f"has({annotations}) && {key} in {annotations} && {annotations}[{key}].matches(r'{pattern}')"
+
+
+_HAS_MESSAGE = "(has(object.status.message) && object.status.message != '')"
+_FAILING = {
+    "failed": "has(object.status.phase) && object.status.phase == 'Failed'",
+    "new-or-resent": f"!(oldObject.status.phase in ['Failed', 'Succeeded']) || {_marked('oldObject')}",
+    "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}",
+    "has-a-strategy": _node_name_matches(r"\([0-9]+\)"),
+}
+_REJECTED = (
+    f"{_HAS_MESSAGE} && !has(object.metadata.deletionTimestamp)"
+    " && (object.status.message.startsWith('Pod was rejected') || has(object.status.reason)"
+    " && object.status.reason.matches('^(UnexpectedAdmissionError|OutOf.*)$'))"
+    " && oldObject.status.phase != 'Running' && (!has(oldObject.status.containerStatuses)"
+    " || oldObject.status.containerStatuses.all(c, has(c.state.waiting)))"
+)
+_UNFINISHED_STEP = {"matchLabels": {names.ARGO_COMPLETED: "false"}}
+
+
+def desired(
+    settings: Settings, policy: PolicySpec, authorities: Sequence[Authority], *, reachable: bool
+) -> list[Json]:
+    """Spells out the server's defaults too, so that it can be compared with what is stored."""
+    bundle = base64.b64encode(b"".join(each.certificate for each in authorities)).decode()
+    selector = policy.namespace_selector
+    covered = selector.model_dump(exclude_defaults=True) if selector else {}
+
+    def entry(name: str, route: str, rule: Json, conditions: dict[str, str], **more: Any) -> Json:
+        path = f"/{authorities[0].token}/{route}"
+        service = {"namespace": settings.namespace, "name": names.CONTROLLER, "port": 443}
+        target: Json = {"service": service | {"path": path}}
+        if settings.webhook_url:
+            target = {"url": settings.webhook_url.rstrip("/") + path}
+        tests = [{"name": name, "expression": test} for name, test in conditions.items()]
+        return {
+            "name": f"{name}.{names.GROUP}",
+            "clientConfig": target | {"caBundle": bundle},
+            "rules": [rule],
+            **({"matchConditions": tests} if tests else {}),
+            "namespaceSelector": covered,
+            "objectSelector": _UNFINISHED_STEP,
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": CREATE_TIMEOUT,
+            "sideEffects": "None",
+            "matchPolicy": "Equivalent",
+            "reinvocationPolicy": "Never",
+            "admissionReviewVersions": ["v1"],
+            **more,
+        }
+
+    creation, status = _rule("CREATE", "v1", "pods"), _rule("UPDATE", "v1", "pods/status")
+    in_a_gang = [{"key": key, "operator": "Exists"} for key in (names.GANG, names.ARGO_COMPLETED)]
+    entries = [
+        entry(
+            "probe",
+            "probe",
+            _rule("CREATE", "coordination.k8s.io/v1", "leases"),
+            {},
+            namespaceSelector={"matchLabels": {"kubernetes.io/metadata.name": settings.namespace}},
+            objectSelector={"matchLabels": {names.PROBE: "true"}},
+        ),
+        entry(
+            "members",
+            "members",
+            creation,
+            {"of-a-step": _node_name_matches(".")},
+            namespaceSelector={},
+            objectSelector={"matchExpressions": in_a_gang},
+        ),
+    ]
+    if policy.mode == "Observe":
+        return entries
+    entries += [
+        entry("retries", "retries", creation, {"retry": _node_name_matches(r"\([1-9][0-9]*\)")}),
+        entry(
+            "rejections",
+            "rejections",
+            status,
+            _FAILING | {"rejected": _REJECTED},
+            failurePolicy="Fail" if reachable else "Ignore",
+            timeoutSeconds=STATUS_TIMEOUT,
+        ),
+        entry(
+            "failures",
+            "failures",
+            status,
+            _FAILING | {"not-rejected": f"!({_REJECTED})"},
+            timeoutSeconds=STATUS_TIMEOUT,
+        ),
+    ]
+    if policy.default_retry:
+        workflows = _rule("CREATE", "argoproj.io/v1alpha1", "workflows")
+        entries.append(entry("workflows", "workflows", workflows, {}, objectSelector={}))
+    return entries
+
+
+def _rule(operation: str, api_version: str, resource: str) -> Json:
+    group, _, version = api_version.rpartition("/")
+    return {
+        "operations": [operation],
+        "apiGroups": [group],
+        "apiVersions": [version],
+        "resources": [resource],
+        "scope": "Namespaced",
+    }

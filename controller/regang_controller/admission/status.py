@@ -1,0 +1,60 @@
+"""The status webhook: reshapes an infrastructure failure where Error gains a retry."""
+
+from typing import Any
+
+import msgspec
+
+from regang.api import names
+from regang.api.outcome import Outcome
+from regang.kube import reshaped
+from regang.kube.meta import timestamp
+from regang.kube.pods import Pod
+from regang.verdict import Verdict
+from regang_controller.argo import attempts, reshaping, retries
+from regang_controller.argo.prospects import Prospects
+from regang_controller.cluster import Cluster
+from regang_controller.gangs import admission as gangs
+
+Json = dict[str, Any]
+
+_MESSAGE_LIMIT = 2000
+
+
+async def reshape(cluster: Cluster, prospects: Prospects, new: Json, old: Json) -> None:
+    pod = msgspec.convert(new, Pod)
+    if pod.status.phase != "Failed" or not attempts.is_step(pod):
+        return
+    # Argo may read the pod at any moment, so the first answer stands.
+    mark = reshaping.mark_of(old["status"])
+    if not mark and old["status"].get("phase") not in ("Failed", "Succeeded"):
+        mark = await _first_mark(cluster, prospects, reshaped.original(pod), new)
+    if mark:
+        new["status"] = reshaping.reshaped_status(new, mark)
+
+
+async def _first_mark(cluster: Cluster, prospects: Prospects, pod: Pod, raw: Json) -> list[Json]:
+    if not cluster.policies.enforces(pod.metadata.namespace):
+        return []
+    # Only a pod that we can see for ourselves has its log read.
+    cached = cluster.pods.get(*pod.key)
+    genuine = cached is not None and cached.metadata.uid == pod.metadata.uid
+    verdict = await cluster.judge.verdict(pod) if genuine else cluster.judge.known(pod)
+    if genuine and names.GANG in pod.metadata.labels:
+        verdict = await gangs.first_cause(cluster, pod, verdict)
+    if verdict is None or verdict.cause != "infrastructure":
+        return []
+    now = cluster.clock()
+    prospect = await prospects.of(pod, reshaping.own_template(raw), cluster.policies.current, now)
+    if prospect.outcome != Outcome.RESHAPED:
+        return []
+    message = _message(verdict, pod.status.message.strip())
+    if prospect.by_default:
+        message += f" {retries.MARKER}"
+    return reshaping.new_mark(verdict.rule, message, original=pod.status.message, at=timestamp(now))
+
+
+def _message(verdict: Verdict, kubelet_said: str) -> str:
+    """Keeps the kubelet's words, which people search for and match in their expressions."""
+    if kubelet_said.rstrip(".") in verdict.summary:
+        return verdict.summary[:_MESSAGE_LIMIT]
+    return f"{verdict.summary} ({kubelet_said})"[:_MESSAGE_LIMIT]

@@ -1,0 +1,56 @@
+"""The creation webhook for Workflows: gives defaultRetry's strategy to those that have none."""
+
+import logging
+from typing import Any
+
+import msgspec
+
+from regang.kube import resources
+from regang.kube.client import tolerating
+from regang.kube.meta import Object
+from regang_controller.argo import default_retry
+from regang_controller.argo.definitions import Workflow
+from regang_controller.cluster import Cluster
+
+log = logging.getLogger(__name__)
+
+
+class _ConfigMap(Object):
+    data: dict[str, str] = {}
+
+
+async def add_default_retry(cluster: Cluster, raw: dict[str, Any]) -> None:
+    workflow = msgspec.convert(raw, Workflow)
+    namespace = workflow.metadata.namespace
+    policy = cluster.policies.current.default_retry
+    if not (
+        policy and cluster.policies.enforces(namespace) and default_retry.leaves_room(workflow)
+    ):
+        return
+    # A workflow that is restored or resubmitted with its nodes has their names fixed already.
+    if workflow.status.nodes:
+        return
+    argo = await _argo_settings(cluster)
+    if argo.has_default_strategy:
+        return
+    if reference := workflow.spec.workflow_template_ref:
+        path = resources.WORKFLOW_TEMPLATES.path(namespace, reference.name)
+        if reference.cluster_scope:
+            path = resources.CLUSTER_WORKFLOW_TEMPLATES.path("", reference.name)
+        template = None if argo.references_only else await cluster.client.find(path, Workflow)
+        if template is None or not default_retry.leaves_room(template):
+            return
+    raw["spec"]["retryStrategy"] = default_retry.strategy(policy.limit)
+
+
+async def _argo_settings(cluster: Cluster) -> default_retry.ArgoSettings:
+    namespace, _, name = cluster.settings.argo_configmap.rpartition("/")
+    with tolerating(403, 404):
+        stored = await cluster.client.get(resources.CONFIG_MAPS.path(namespace, name), _ConfigMap)
+        return default_retry.read_settings(stored.data)
+    log.warning(
+        "cannot read the ConfigMap %s, so workflowTemplateRef gets no defaultRetry: "
+        "set --argo-configmap",
+        cluster.settings.argo_configmap,
+    )
+    return default_retry.CAUTIOUS

@@ -1,0 +1,47 @@
+"""The strategy that defaultRetry gives a Workflow, and when it must not."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from regang.api import names
+from regang_controller.argo import retries
+from regang_controller.argo.definitions import Workflow
+
+
+@dataclass(frozen=True)
+class ArgoSettings:
+    has_default_strategy: bool
+    references_only: bool
+    """Argo then ends any Workflow that overrides its template's retryStrategy."""
+
+
+# Assumed where Argo's configuration cannot be read.
+CAUTIOUS = ArgoSettings(has_default_strategy=False, references_only=True)
+
+
+def read_settings(data: Mapping[str, str]) -> ArgoSettings:
+    """Argo takes one key named `config`, or one key a setting."""
+    try:
+        wanted = ("workflowDefaults", "workflowRestrictions")
+        config = yaml.safe_load(data.get("config", "")) or {
+            key: yaml.safe_load(data.get(key, "")) for key in wanted
+        }
+        defaults = (config.get("workflowDefaults") or {}).get("spec") or {}
+        referencing = (config.get("workflowRestrictions") or {}).get("templateReferencing")
+        return ArgoSettings("retryStrategy" in defaults, referencing in ("Strict", "Secure"))
+    except (yaml.YAMLError, AttributeError, TypeError):
+        return CAUTIOUS
+
+
+def leaves_room(definition: Workflow) -> bool:
+    """Whether a Workflow, or the template that it names, has no strategy and has not opted out."""
+    opted_out = definition.metadata.labels.get(names.DEFAULT_RETRY) == "false"
+    return not opted_out and definition.spec.retry_strategy is None
+
+
+def strategy(limit: int) -> dict[str, Any]:
+    # No backoff: Argo would make a user's failure sit through it as well.
+    return {"retryPolicy": "OnError", "limit": limit, "expression": retries.DEFAULT_EXPRESSION}

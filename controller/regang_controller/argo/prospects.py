@@ -1,0 +1,79 @@
+"""Finds out whether a failed step would be retried, fetching its Workflow only if it must."""
+
+import asyncio
+import contextlib
+import time
+
+import msgspec
+
+from regang.api import names
+from regang.api.outcome import Outcome
+from regang.api.policy import PolicySpec
+from regang.kube import resources
+from regang.kube.client import Client
+from regang.kube.meta import Key
+from regang.kube.pods import Pod
+from regang.verdict import never_started
+from regang_controller.argo import attempts, retries
+from regang_controller.argo.definitions import Template, Workflow
+
+# Argo creates a pod a moment before it stores the templates that led there.
+_PATIENCE = 2.0
+_POLL = 0.1
+_REUSE = 5.0
+
+
+class Prospects:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._fetches: dict[Key, tuple[float, asyncio.Task[Workflow | None]]] = {}
+
+    async def of(
+        self, pod: Pod, own: Template | None, policy: PolicySpec, now: float
+    ) -> retries.Prospect:
+        prospect = await self._resolve(pod, own, now)
+        covers_started = policy.default_retry and policy.default_retry.include_started
+        if prospect.by_default and not covers_started and not never_started(pod):
+            return retries.Prospect(Outcome.STARTED)
+        return prospect
+
+    async def _resolve(self, pod: Pod, own: Template | None, now: float) -> retries.Prospect:
+        name = pod.metadata.labels.get(names.ARGO_WORKFLOW, "")
+        path = attempts.levels(name, pod.metadata.annotations.get(names.ARGO_NODE_NAME, ""))
+        with contextlib.suppress(retries.Unresolved):
+            return retries.prospect(path, own, None, now)
+        give_up = time.monotonic() + _PATIENCE
+        age = _REUSE
+        owner = pod.owner("Workflow")
+        while time.monotonic() < give_up:
+            workflow = await self._workflow((pod.metadata.namespace, name), age)
+            if workflow and (owner is None or owner.uid == workflow.metadata.uid):
+                with contextlib.suppress(retries.Unresolved):
+                    return retries.prospect(path, own, workflow, now)
+            elif age == _POLL:
+                break
+            age = _POLL
+            await asyncio.sleep(_POLL)
+        return retries.Prospect(Outcome.NO_STRATEGY)
+
+    async def _workflow(self, key: Key, age: float) -> Workflow | None:
+        """A storm of rejections in one workflow shares one request."""
+        began, fetch = self._fetches.get(key, (0.0, None))
+        if fetch is None or (
+            fetch.done() and (fetch.exception() or time.monotonic() - began > age)
+        ):
+            fetch = asyncio.create_task(self._fetch(key))
+            entry = self._fetches[key] = (time.monotonic(), fetch)
+
+            def forget() -> None:
+                if self._fetches.get(key) is entry:
+                    del self._fetches[key]
+
+            asyncio.get_running_loop().call_later(_REUSE, forget)
+        return await asyncio.shield(fetch)
+
+    async def _fetch(self, key: Key) -> Workflow | None:
+        try:
+            return await self._client.find(resources.WORKFLOWS.path(*key), Workflow)
+        except msgspec.DecodeError:
+            return None

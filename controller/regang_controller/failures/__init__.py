@@ -1,0 +1,1 @@
+"""The leader's care of pods that have failed, or that will never finish."""

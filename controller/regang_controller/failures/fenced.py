@@ -1,0 +1,119 @@
+"""Ends the pods of a node that can no longer be running them. Argo would wait for ever."""
+
+import logging
+
+from regang.api import names
+from regang.api.model import seconds
+from regang.api.outcome import Outcome
+from regang.api.policy import PolicySpec
+from regang.kube import resources
+from regang.kube.client import STRATEGIC, tolerating
+from regang.kube.meta import epoch, timestamp
+from regang.kube.nodes import Node
+from regang.kube.pods import Pod
+from regang_controller.argo.prospects import Prospects
+from regang_controller.cluster import Term
+from regang_controller.failures import scope
+from regang_controller.workqueue import WorkQueue
+
+log = logging.getLogger(__name__)
+
+_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+# A kubelet that restarts may delete its Node and register again, with its containers alive.
+_REREGISTRATION = 5.0
+
+
+def fencing(node: Node, policy: PolicySpec) -> tuple[float, str] | None:
+    """From when the node's pods count as dead, and why."""
+    ready = node.condition("Ready")
+    if ready is None or ready.status == "True":
+        return None
+    if any(taint.key == _OUT_OF_SERVICE for taint in node.spec.taints):
+        return 0, "is out of service"
+    if policy.dead_node_timeout and ready.status == "Unknown" and ready.last_transition_time:
+        due = epoch(ready.last_transition_time) + seconds(policy.dead_node_timeout)
+        return due, f"has been unreachable for {policy.dead_node_timeout}"
+    return None
+
+
+class FencedPods:
+    def __init__(self, term: Term, prospects: Prospects) -> None:
+        self._term = term
+        self._cluster = term.cluster
+        self._prospects = prospects
+        self._queue = WorkQueue("fenced", self._reconcile)
+
+    async def run(self) -> None:
+        cluster = self._cluster
+        cluster.policies.listeners.append(self._wake_all)
+        try:
+            with cluster.nodes.subscribe(self._on_node), cluster.pods.subscribe(self._on_pod):
+                await self._queue.run(workers=2)
+        finally:
+            cluster.policies.listeners.remove(self._wake_all)
+
+    def _wake_all(self) -> None:
+        for node in self._cluster.nodes.items.values():
+            self._on_node(None, node)
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if new is None and old:
+            self._queue.add_after(old.metadata.name, _REREGISTRATION)
+        elif new and fencing(new, self._cluster.policies.current):
+            self._queue.add(new.metadata.name)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        newly_placed = new and new.spec.node_name and not (old and old.spec.node_name)
+        if new and newly_placed and not self._cluster.nodes.get("", new.spec.node_name):
+            self._queue.add_after(new.spec.node_name, _REREGISTRATION)
+
+    async def _reconcile(self, name: str) -> None:
+        cluster = self._cluster
+        pods = [
+            pod
+            for pod in cluster.pods.items.values()
+            if pod.spec.node_name == name and not pod.finished and scope.is_watched(cluster, pod)
+        ]
+        if not pods:
+            return
+        # This ends running work, so the node is read afresh.
+        node = await self._term.client.find(resources.NODES.path("", name), Node)
+        fenced = fencing(node, cluster.policies.current) if node else (0, "was deleted")
+        if fenced is None:
+            return
+        due, why = fenced
+        if due > cluster.clock():
+            self._queue.add_after(name, due - cluster.clock())
+            return
+        for pod in pods:
+            if await self._gains_by_ending(pod):
+                await self._end(pod, f"node {name} {why}")
+
+    async def _gains_by_ending(self, pod: Pod) -> bool:
+        """Otherwise Kubernetes' own pod collector ends it, as it would without us."""
+        policies = self._cluster.policies
+        if not policies.enforces(pod.metadata.namespace):
+            return False
+        if names.GANG in pod.metadata.labels:
+            return True
+        if not scope.argo_is_waiting(pod):
+            return False
+        prospect = await self._prospects.of(pod, None, policies.current, self._cluster.clock())
+        return prospect.outcome == Outcome.RESHAPED
+
+    async def _end(self, pod: Pod, message: str) -> None:
+        disrupted = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "RegangNodeFenced",
+            "message": message,
+            "lastTransitionTime": timestamp(self._cluster.clock()),
+        }
+        patch = {
+            "metadata": {"resourceVersion": pod.metadata.resource_version},
+            "status": {"phase": "Failed", "conditions": [disrupted]},
+        }
+        with tolerating(404):
+            path = resources.PODS.path(*pod.key, "status")
+            await self._term.client.patch(path, patch, content_type=STRATEGIC)
+            log.info("ended %s: %s", "/".join(pod.key), message)

@@ -1,0 +1,161 @@
+"""Records each failure's verdict, reports its node, and clears what would block Argo's retry."""
+
+import json
+import logging
+from dataclasses import dataclass, replace
+
+from prometheus_client import Counter
+
+from regang.api import names
+from regang.api.outcome import Outcome
+from regang.kube import reshaped, resources
+from regang.kube.client import tolerating
+from regang.kube.meta import Meta, Object
+from regang.kube.pods import Pod
+from regang.verdict import Verdict, failed_at
+from regang_controller.argo import attempts, retries
+from regang_controller.argo.prospects import Prospects
+from regang_controller.cluster import Term
+from regang_controller.failures import scope
+from regang_controller.health.loop import NodeHealth
+from regang_controller.health.witnesses import Witnesses
+from regang_controller.workqueue import WorkQueue
+
+log = logging.getLogger(__name__)
+
+_VERDICTS = Counter("regang_verdicts", "Failed pods, by verdict.", ["cause", "rule", "outcome"])
+
+# A new leader looks again at failures this recent, in case the last one died before it could.
+_REVISIT = 600
+
+
+@dataclass
+class _Case:
+    """Outlives its pod, which a drain or podGC may delete at once."""
+
+    pod: Pod
+    at: float
+    scheduled: bool
+    reported: bool = False
+
+
+class Failures:
+    def __init__(
+        self, term: Term, prospects: Prospects, witnesses: Witnesses, health: NodeHealth
+    ) -> None:
+        self._term = term
+        self._cluster = term.cluster
+        self._prospects = prospects
+        self._witnesses = witnesses
+        self._health = health
+        self._cases: dict[str, _Case] = {}
+        self._queue = WorkQueue("failures", self._reconcile)
+
+    async def run(self) -> None:
+        with self._cluster.pods.subscribe(self._on_pod):
+            await self._queue.run(workers=8)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new is None:
+            if old and old.status.phase == "Running" and scope.argo_is_waiting(old):
+                self._open(old, self._cluster.clock())
+        elif new.status.phase == "Failed" and not (old and old.finished):
+            now = self._cluster.clock()
+            # A failure that we saw happen is timed by our clock, not by its kubelet's.
+            at = now if old else min(failed_at(new) or now, now)
+            if now - at < _REVISIT or scope.argo_is_waiting(new):
+                self._open(new, at)
+
+    def _open(self, pod: Pod, at: float) -> None:
+        if not scope.is_watched(self._cluster, pod):
+            return
+        case = self._cases[pod.metadata.uid] = _Case(pod, at, self._witnesses.was_scheduled(pod))
+        # A strike must not queue behind other pods' logs.
+        self._report(case, self._cluster.judge.known(pod))
+        self._queue.add(pod.metadata.uid)
+
+    def _report(self, case: _Case, verdict: Verdict | None) -> None:
+        if case.reported or verdict is None or verdict.cause != "infrastructure":
+            return
+        case.reported = True
+        self._cluster.avoidance.note(case.pod)
+        failure = case.scheduled and self._witnesses.testimony(case.pod, verdict, case.at)
+        if failure:
+            self._health.report(case.pod.spec.node_name, failure)
+
+    async def _reconcile(self, uid: str) -> None:
+        case = self._cases.get(uid)
+        if case is None:
+            return
+        await self._close_task_result(case.pod)
+        verdict = await self._cluster.judge.verdict(case.pod)
+        self._report(case, verdict)
+        if verdict := _as_argo_saw_it(case.pod, verdict):
+            await self._record(case.pod, verdict)
+        del self._cases[uid]
+
+    async def _close_task_result(self, pod: Pod) -> None:
+        """Argo starts no retry while the result that a dead `wait` opened is still open."""
+        if not (scope.argo_is_waiting(pod) and self._cluster.policies.enforces(pod.key[0])):
+            return
+        statuses = reshaped.original(pod).status.container_statuses
+        wait = next((s.state for s in statuses if s.name in ("wait", "supervisor")), None)
+        finished_well = wait and wait.terminated and wait.terminated.exit_code == 0
+        successor = self._cluster.pods.get(*pod.key)
+        if finished_well or (successor and successor.metadata.uid != pod.metadata.uid):
+            return
+        if node_id := pod.metadata.annotations.get(names.ARGO_NODE_ID):
+            path = resources.TASK_RESULTS.path(pod.metadata.namespace, node_id)
+            result = await self._term.client.find(path, Object)
+            if result and result.metadata.labels.get(names.ARGO_OUTPUTS_COMPLETED) == "false":
+                closed = {"metadata": {"labels": {names.ARGO_OUTPUTS_COMPLETED: "true"}}}
+                with tolerating(404):
+                    await self._term.client.patch(path, closed)
+
+    async def _record(self, pod: Pod, verdict: Verdict) -> None:
+        stored = pod.metadata.annotations
+        settled = pod.metadata.labels.get(names.ARGO_COMPLETED) == "true"
+        if settled and names.VERDICT in stored:
+            return
+        outcome = await self._outcome(pod, verdict) if attempts.is_step(pod) else None
+        annotations = {names.VERDICT: json.dumps(verdict.public()), names.OUTCOME: outcome}
+        if all(stored.get(key) == value for key, value in annotations.items()):
+            return
+        # 422 is the uid of a pod that has since taken the name.
+        with tolerating(404, 409, 422):
+            patch = {"metadata": {"uid": pod.metadata.uid, "annotations": annotations}}
+            await self._term.client.patch(resources.PODS.path(*pod.key), patch)
+        _VERDICTS.labels(verdict.cause, verdict.rule, outcome or "").inc()
+        log.info("%s: %s (%s): %s", "/".join(pod.key), verdict.cause, verdict.rule, verdict.summary)
+        if verdict.cause == "infrastructure":
+            self._tell(pod, verdict, outcome)
+
+    async def _outcome(self, pod: Pod, verdict: Verdict) -> Outcome:
+        if reshaped.mark(pod):
+            return Outcome.RESHAPED
+        if verdict.cause == "user":
+            return Outcome.USER
+        policies = self._cluster.policies
+        prospect = await self._prospects.of(pod, None, policies.current, self._cluster.clock())
+        if prospect.outcome != Outcome.RESHAPED:
+            return prospect.outcome
+        return Outcome.MISSED if policies.enforcing else Outcome.OBSERVED
+
+    def _tell(self, pod: Pod, verdict: Verdict, outcome: Outcome | None) -> None:
+        step = pod.metadata.annotations.get(names.ARGO_NODE_NAME, pod.metadata.name)
+        message = f"{step}: {verdict.summary.rstrip('.')}"
+        message += f". {outcome.explanation}" if outcome else ""
+        kind, about = resources.PODS, pod.metadata
+        # An Event on the Workflow outlasts the pod.
+        if owner := pod.owner("Workflow"):
+            kind, about = resources.WORKFLOWS, Meta(owner.name, pod.metadata.namespace, owner.uid)
+        self._term.events.emit(kind, about, "InfrastructureFailure", message)
+
+
+def _as_argo_saw_it(pod: Pod, verdict: Verdict | None) -> Verdict | None:
+    """The webhook may have known more: a log that is gone by now, or a gang's first cause."""
+    mark = reshaped.mark(pod)
+    if mark is None or (verdict and verdict.rule == mark.reason):
+        return verdict
+    told = Verdict(cause="infrastructure", rule=mark.reason, node_at_fault=False, summary="")
+    return replace(told, summary=mark.message.removesuffix(retries.MARKER).rstrip())

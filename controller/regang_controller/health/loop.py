@@ -1,0 +1,161 @@
+"""Keeps each node's record and taint true to its failures and signals."""
+
+import logging
+from collections import Counter
+
+import msgspec
+from msgspec.structs import replace
+from prometheus_client import Counter as Total
+from prometheus_client import Gauge
+
+from regang.api import health
+from regang.api.health import Record
+from regang.kube import resources
+from regang.kube.client import tolerating
+from regang.kube.errors import ApiError
+from regang.kube.meta import epoch, timestamp
+from regang.kube.nodes import Node
+from regang_controller.cluster import Term
+from regang_controller.health import cap, signals, strikes
+from regang_controller.health.strikes import Failure
+from regang_controller.workqueue import WorkQueue
+
+log = logging.getLogger(__name__)
+
+_NODES = Gauge("regang_unhealthy_nodes", "Nodes that are Quarantined or Suspect.", ["state"])
+_OVER_CAP = Gauge("regang_nodes_over_cap", "Quarantined nodes that the cap leaves untainted.")
+_QUARANTINES = Total("regang_quarantines", "Quarantines begun.")
+_RECHECK_CAP = 60
+
+
+class NodeHealth:
+    def __init__(self, term: Term) -> None:
+        self._term = term
+        self._cluster = term.cluster
+        self._queue = WorkQueue("health", self._reconcile)
+        self._failures: dict[str, list[Failure]] = {}
+        self._records: dict[str, Record] = {}
+        # Ahead of the cache by our own writes, which the cap must count at once.
+        self._tainted: set[str] = set()
+        self._tainted_at: dict[str, float] = {}
+
+    def report(self, node: str, failure: Failure) -> None:
+        self._failures.setdefault(node, []).append(failure)
+        self._queue.add(node)
+
+    async def run(self) -> None:
+        self._cluster.policies.listeners.append(self._wake_all)
+        try:
+            with self._cluster.nodes.subscribe(self._on_node):
+                # One at a time: each taint changes what the cap allows the next.
+                await self._queue.run(workers=1)
+        finally:
+            self._cluster.policies.listeners.remove(self._wake_all)
+            self._records.clear()
+            self._measure()
+
+    def _wake_all(self) -> None:
+        for name in self._records:
+            self._queue.add(name)
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if new is None:
+            if old:
+                self._note(old.metadata.name, health.HEALTHY, tainted=False)
+            return
+        name, record, tainted = new.metadata.name, health.read(new), health.is_tainted(new)
+        if old is None or tainted != health.is_tainted(old) or record != health.read(old):
+            self._note(name, record, tainted=tainted)
+        if tainted or record != health.HEALTHY or signals.worst(new):
+            self._queue.add(name)
+
+    def _note(self, name: str, record: Record, *, tainted: bool) -> None:
+        if record == health.HEALTHY and not tainted and name not in self._records:
+            return
+        self._records[name] = record
+        (self._tainted.add if tainted else self._tainted.discard)(name)
+        if record.tainted_at:
+            self._tainted_at[name] = epoch(record.tainted_at)
+        if record == health.HEALTHY and not tainted:
+            del self._records[name]
+            self._tainted_at.pop(name, None)
+        self._measure()
+
+    def _measure(self) -> None:
+        states = Counter(record.state for record in self._records.values())
+        for state in ("Quarantined", "Suspect"):
+            _NODES.labels(state).set(states[state])
+        reasons = (record.untainted or "" for record in self._records.values())
+        _OVER_CAP.set(sum(reason.startswith(cap.CAP_REACHED) for reason in reasons))
+
+    async def _reconcile(self, name: str) -> None:
+        node, policies = self._cluster.nodes.get("", name), self._cluster.policies
+        failures = self._failures.pop(name, [])
+        if node is None or not policies.installed:
+            return
+        now, stored = self._cluster.clock(), health.read(node)
+        record = strikes.advance(stored, node, failures, policies.current.quarantine, now)
+        objection = self._objection(node, record, now) if record.state == "Quarantined" else None
+        tainted = record.state == "Quarantined" and objection is None
+        record = replace(record, untainted=objection)
+        if tainted and not health.is_tainted(node) and not record.hold:
+            record = replace(record, tainted_at=timestamp(now))
+        if record != stored or tainted != health.is_tainted(node):
+            try:
+                await self._write(node, stored, record, tainted=tainted)
+            except ApiError:
+                self._failures[name] = failures + self._failures.get(name, [])
+                raise
+        if (due := strikes.next_change(record)) is not None:
+            self._queue.add_after(name, due - now)
+        if objection:
+            self._queue.add_after(name, _RECHECK_CAP)
+
+    def _objection(self, node: Node, record: Record, now: float) -> str | None:
+        policy = self._cluster.policies.current
+        if record.hold:
+            return None
+        if not policy.quarantine.enabled:
+            return "the policy has quarantine.enabled: false"
+        if policy.mode == "Observe":
+            return "the policy's mode is Observe"
+        return cap.objection(
+            node,
+            record,
+            self._cluster.nodes.items.values(),
+            tainted=self._tainted,
+            tainted_at=self._tainted_at,
+            max_percent=policy.quarantine.max_percent,
+            now=now,
+        )
+
+    async def _write(self, node: Node, stored: Record, record: Record, *, tainted: bool) -> None:
+        name = node.metadata.name
+        if tainted:
+            # Counted first, because a write whose reply is lost may have been applied.
+            self._note(name, record, tainted=True)
+        with tolerating(404):
+            patch = health.patch(node, record, tainted=tainted)
+            reply = await self._term.client.patch(resources.NODES.path("", name), patch)
+            self._note(name, health.read(msgspec.json.decode(reply, type=Node)), tainted=tainted)
+            self._announce(node, stored, record)
+
+    def _announce(self, node: Node, before: Record, after: Record) -> None:
+        if after.state == "Quarantined":
+            if before.state == after.state and before.untainted == after.untainted:
+                return
+            if before.state != after.state:
+                _QUARANTINES.inc()
+            cause = after.signal or (after.strikes[-1].rule if after.strikes else "")
+            message = "Held by an operator" if after.hold else f"Quarantined for {cause}"
+            message += f" until {after.until}" if after.until and not after.hold else ""
+            message += f". Not tainted: {after.untainted}" if after.untainted else ""
+            capped = (after.untainted or "").startswith(cap.CAP_REACHED)
+            reason = "QuarantineCapReached" if capped else "Quarantined"
+        elif before.state == "Quarantined":
+            reason, message = "Released", f"Back in use, as {after.state}"
+        else:
+            return
+        log.info("node %s: %s", node.metadata.name, message)
+        warning = reason != "Released"
+        self._term.events.emit(resources.NODES, node.metadata, reason, message, warning=warning)

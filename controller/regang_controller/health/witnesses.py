@@ -1,0 +1,82 @@
+"""Whose failures count against a node. Every replica keeps track, so a new leader knows too."""
+
+from regang.api import names
+from regang.kube import quantity, reshaped
+from regang.kube.pods import Pod
+from regang.verdict import Evidence, Verdict
+from regang_controller.cluster import Cluster
+from regang_controller.health.strikes import Failure
+
+
+class Witnesses:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._scheduled: set[str] = set()
+
+    def on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new is None:
+            if old:
+                self._scheduled.discard(old.metadata.uid)
+            return
+        if old is None and _placed_by_a_scheduler(new):
+            self._scheduled.add(new.metadata.uid)
+        if new.status.phase == "Failed" and self._suffered(old, new):
+            self._cluster.avoidance.note(new)
+
+    def was_scheduled(self, pod: Pod) -> bool:
+        """False if its author chose the node: anyone can make a kubelet reject a pinned pod."""
+        return pod.metadata.uid in self._scheduled
+
+    def testimony(self, pod: Pod, verdict: Verdict, at: float) -> Failure | None:
+        """The failure as evidence against its node, for a pod that a scheduler placed."""
+        if not verdict.node_at_fault or verdict.evidence == Evidence.NONE:
+            return None
+        if verdict.resource and self._lost_a_race(pod, verdict.resource):
+            return None
+        return Failure(
+            at=at,
+            rule=verdict.rule,
+            namespace=pod.metadata.namespace,
+            pod=pod.metadata.name,
+            resource=verdict.resource,
+            stageable=verdict.evidence == Evidence.TENANT,
+        )
+
+    def _suffered(self, old: Pod | None, new: Pod) -> bool:
+        # An annotation may be forged, but this moves only the pods of its own workflow.
+        if '"infrastructure"' in new.metadata.annotations.get(names.VERDICT, ""):
+            return old is None or names.VERDICT not in old.metadata.annotations
+        if (old and old.finished) or new.metadata.labels.get(names.ARGO_COMPLETED) == "true":
+            return False
+        verdict = self._cluster.judge.known(new)
+        if verdict and verdict.cause == "infrastructure":
+            return True
+        return reshaped.mark(new) is not None and names.GANG not in new.metadata.labels
+
+    def _lost_a_race(self, pod: Pod, device: str) -> bool:
+        """A kubelet whose devices are all in use answers as one whose devices are broken."""
+        node = self._cluster.nodes.get("", pod.spec.node_name)
+        if node is None or "devices unavailable" not in reshaped.original(pod).status.message:
+            return False
+        in_use = sum(
+            _asked(other, device)
+            for other in self._cluster.pods.items.values()
+            if other.spec.node_name == pod.spec.node_name and not other.finished
+        )
+        capacity = quantity.amount(device, node.status.capacity.get(device, 0))
+        return in_use > 0 and in_use + _asked(pod, device) > capacity
+
+
+def _placed_by_a_scheduler(pod: Pod) -> bool:
+    """Of a pod seen for the first time. A kubelet sets PodScheduled too, but never earlier."""
+    if not pod.spec.node_name:
+        return True
+    scheduled, started = pod.condition("PodScheduled"), pod.status.start_time
+    if scheduled is None:
+        return False
+    return started is None or (scheduled.last_transition_time or started) < started
+
+
+def _asked(pod: Pod, device: str) -> int:
+    limits = (container.resources.limits.get(device, 0) for container in pod.spec.containers)
+    return sum(quantity.amount(device, limit) for limit in limits)

@@ -1,0 +1,61 @@
+"""Verdicts with the operator's rules, and with a log's tail where it could matter."""
+
+import asyncio
+import contextlib
+import logging
+from collections import OrderedDict
+from collections.abc import Callable
+
+from regang.kube import resources
+from regang.kube.client import Client
+from regang.kube.errors import ApiError
+from regang.kube.pods import Pod
+from regang.verdict import Verdict, classify, log_containers
+from regang_controller.policy import Policies
+
+log = logging.getLogger(__name__)
+
+_LOG_DEADLINE = 2.0
+# The server counts its byte limit from the first line, so it must be loose to reach the last.
+_TAIL = {"tailLines": "300", "limitBytes": str(1 << 20)}
+_KEPT_BYTES = 64 << 10
+_REMEMBERED = 256
+
+
+class Judge:
+    def __init__(self, client: Client, policies: Policies, clock: Callable[[], float]) -> None:
+        self._client = client
+        self._policies = policies
+        self._clock = clock
+        # Logs and not verdicts are kept, so that no call to the webhook can plant a conclusion.
+        self._tails: OrderedDict[tuple[str, str], str] = OrderedDict()
+
+    def known(self, pod: Pod) -> Verdict | None:
+        """The verdict from the pod and the logs that have been read so far."""
+        rules = self._policies.current.rules
+        tails = {
+            container: self._tails[pod.metadata.uid, container]
+            for container in log_containers(pod, rules)
+            if (pod.metadata.uid, container) in self._tails
+        }
+        return classify(pod, now=self._clock(), logs=tails, rules=rules)
+
+    async def verdict(self, pod: Pod) -> Verdict | None:
+        containers = log_containers(pod, self._policies.current.rules)
+        unread = [name for name in containers if (pod.metadata.uid, name) not in self._tails]
+        if unread:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LOG_DEADLINE):
+                    await asyncio.gather(*(self._read(pod, name) for name in unread))
+        return self.known(pod)
+
+    async def _read(self, pod: Pod, container: str) -> None:
+        path = resources.PODS.path(*pod.key, "log")
+        try:
+            tail = await self._client.request("GET", path, params=_TAIL | {"container": container})
+        except ApiError as error:
+            log.info("judging %s without its log: %s", "/".join(pod.key), error)
+            return
+        self._tails[pod.metadata.uid, container] = tail[-_KEPT_BYTES:].decode(errors="replace")
+        if len(self._tails) > _REMEMBERED:
+            self._tails.popitem(last=False)

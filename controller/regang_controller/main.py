@@ -1,0 +1,21 @@
+"""The `regang-controller` command."""
+
+import sys
+
+from regang_controller import logs, settings
+
+
+def main() -> None:
+    chosen = settings.parse()
+    logs.configure(chosen.log_level)
+    # Imported late, so that a mistyped flag is answered at once.
+    import uvloop
+
+    from regang.kube import credentials
+    from regang_controller import replica
+
+    try:
+        found = credentials.load(chosen.kubeconfig)
+    except credentials.CredentialsError as error:
+        sys.exit(f"regang-controller: {error}")
+    uvloop.run(replica.run(chosen, found))

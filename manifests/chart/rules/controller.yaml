@@ -1,0 +1,44 @@
+# See failures as they happen, and what each node has room for.
+- apiGroups: [""]
+  resources: [pods, nodes, namespaces]
+  verbs: [get, list, watch]
+# Record verdicts. Delete wedged pods, and on removal the retries that wait for our scheduler.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch, delete]
+# End the pods of a node that has been fenced.
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+# Look for GPU faults in a failed container's last lines.
+- apiGroups: [""]
+  resources: [pods/log]
+  verbs: [get]
+# Keep each node's health record, and our one taint.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [patch]
+# Say what we did. Only a pod's Events tell why its sandbox or a mount is stuck.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, list]
+# Follow the policy, and report whether it is valid.
+- apiGroups: [regang.io]
+  resources: [clusterretrypolicies]
+  verbs: [list, watch]
+- apiGroups: [regang.io]
+  resources: [clusterretrypolicies/status]
+  verbs: [patch]
+# Find the retry strategy that governs a step, and whether defaultRetry would override an author's.
+- apiGroups: [argoproj.io]
+  resources: [workflows, workflowtemplates, clusterworkflowtemplates]
+  verbs: [get]
+# Close the result that a dead `wait` container left open, which would block the retry.
+- apiGroups: [argoproj.io]
+  resources: [workflowtaskresults]
+  verbs: [get, patch]
+# Fill in our own webhook configuration, and delete it on removal.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [regang]
+  verbs: [list, watch, patch, delete]

@@ -1,0 +1,50 @@
+image:
+  # Built from the Dockerfile and pushed to a registry that your nodes can pull from.
+  repository: regang
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The spec of the ClusterRetryPolicy, such as {mode: Observe}. Left empty, the chart makes none.
+policy: {}
+
+controller:
+  replicas: 2
+  # Private GKE clusters let the API server reach this port, and few others.
+  port: 10250
+  metricsPort: 8080
+  # For networks in which the API server cannot reach pods. Choose ports that the nodes do not use.
+  hostNetwork: false
+  # Names to answer to besides `regang`, such as `volcano`. No other scheduler may serve them.
+  schedulerNames: []
+  extraArgs: []
+  resources:
+    requests: {cpu: 500m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+
+argo:
+  namespace: argo
+  # The workflow controller's ServiceAccount and ConfigMap. Argo's Helm chart names them otherwise.
+  serviceAccount: argo
+  configMap: workflow-controller-configmap
+
+plugin:
+  # The namespaces whose workflows may use gangs. Never Argo's own, unless it is the only one in use.
+  namespaces: []
+  port: 4355
+  resources:
+    requests: {cpu: 100m, memory: 96Mi}
+    limits: {cpu: "1", memory: 256Mi}
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Added to all three, for the selectors of your Prometheus.
+  labels: {}

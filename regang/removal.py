@@ -1,0 +1,49 @@
+"""Takes regang out of a cluster's workings, in the order that strands nothing."""
+
+import asyncio
+from collections.abc import Callable
+
+from regang.api import health, names
+from regang.kube import resources
+from regang.kube.client import Client, tolerating
+from regang.kube.nodes import Node
+from regang.kube.pods import Pod
+
+# Longer than the API server and the controller need to notice that the webhooks are gone.
+_SETTLE = 1.0
+
+
+async def uninstall(client: Client, namespace: str, say: Callable[[str], None]) -> None:
+    """Safe to repeat. Without its webhook configuration, the controller taints and steers nothing."""
+    with tolerating(404):
+        await client.request("DELETE", resources.WEBHOOK_CONFIGURATIONS.path("", names.WEBHOOKS))
+    say("removed the webhooks")
+    await asyncio.sleep(_SETTLE)
+    while marked := await _marked_nodes(client):
+        for node in marked:
+            with tolerating(404, 409):
+                patch = health.patch(node, health.HEALTHY, tainted=False)
+                await client.patch(resources.NODES.path("", node.metadata.name), patch)
+                say(f"cleared node {node.metadata.name}")
+    while waiting := await _waiting_retries(client):
+        for pod in waiting:
+            # A schedulerName cannot be changed. Argo recreates a Pending pod and spends no retry.
+            unchanged = {"preconditions": {"resourceVersion": pod.metadata.resource_version}}
+            with tolerating(404, 409):
+                await client.request("DELETE", resources.PODS.path(*pod.key), unchanged)
+                say(f"handed {'/'.join(pod.key)} back to kube-scheduler")
+    say(f"Argo now behaves as stock; the controller in namespace {namespace} can be deleted")
+
+
+async def _marked_nodes(client: Client) -> list[Node]:
+    nodes = await client.list(resources.NODES.path(), Node)
+    return [n for n in nodes if names.HEALTH in n.metadata.annotations or health.is_tainted(n)]
+
+
+async def _waiting_retries(client: Client) -> list[Pod]:
+    steered = {
+        "labelSelector": f"{names.STEERED},{names.ARGO_COMPLETED}=false",
+        "fieldSelector": f"spec.nodeName=,spec.schedulerName={names.SCHEDULER},status.phase=Pending",
+    }
+    pods = await client.list(resources.PODS.path(), Pod, params=steered)
+    return [pod for pod in pods if not pod.metadata.deletion_timestamp]
