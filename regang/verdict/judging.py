@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from regang.api import policy
+from regang.api import names, policy
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod, is_device
 from regang.verdict import containers, custom
@@ -60,10 +60,10 @@ def log_containers(pod: Pod, rules: Sequence[policy.Rule] = ()) -> list[str]:
     if not (case.failed and case.troubled and case.first):
         return []
     wanted = custom.log_containers(case, rules)
-    first = case.first
+    first, in_gang = case.first, names.GANG in pod.metadata.labels
     if (
         first.ran
-        and case.held_device(first.container)
+        and (case.held_device(first.container) or (in_gang and not first.executor))
         and not custom.first_match(case, rules)
         and not any(rule.test(case) for rule in RULES[:_FIRST_TO_READ_OUTPUT])
     ):

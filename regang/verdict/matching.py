@@ -144,6 +144,11 @@ def device_unhealthy(case: Case) -> bool:
     return bool(case.failed and case.first and case.first.unhealthy_device is not None)
 
 
+def peer_lost(case: Case) -> bool:
+    first = case.first
+    return bool(case.failed and first and first.ran and output.lost_a_peer(case.output(first)))
+
+
 def deleted(case: Case) -> bool:
     ended_by_it = case.first is None or (case.first.killed and not case.failed_before_disruption)
     return case.failed and ended_by_it and case.pod.metadata.deletion_timestamp is not None

@@ -18,6 +18,12 @@ _AFTERMATH = re.compile(
     r"|time(?:d )?out|worker|engine|RayActor|RayTask",
     re.IGNORECASE,
 )
+_PEER_LOST = re.compile(
+    r"remote process exit|ncclRemoteError|Watchdog caught collective operation timeout"
+    r"|Connection (?:closed|reset) by (?:remote )?peer|DistNetworkError|DistStoreError"
+    r"|Rendezvous(?:Connection|Timeout)Error|(?i:lost communication with)|failed to recv, got 0 bytes"
+    r"|Timed out waiting \d{1,12}ms for (?:recv|send) operation"
+)
 
 
 def died_of(fault: re.Pattern[str], output: str) -> bool:
@@ -27,8 +33,19 @@ def died_of(fault: re.Pattern[str], output: str) -> bool:
     for line in reversed(output.splitlines()):
         if fault.search(line):
             return not _PROGRAM_BUG.search(line)
-        if _OWN_CUDA_ERROR.search(line):
-            return False
-        if _EXCEPTION.search(line) and not _AFTERMATH.search(line):
+        if _is_own_error(line):
             return False
     return False
+
+
+def lost_a_peer(output: str) -> bool:
+    """A pod may run several ranks: if one has an error of its own, the others only echo it."""
+    return bool(_PEER_LOST.search(output)) and not any(map(_is_own_error, output.splitlines()))
+
+
+def _is_own_error(line: str) -> bool:
+    if _OWN_CUDA_ERROR.search(line):
+        return True
+    return bool(_EXCEPTION.search(line)) and not (
+        _AFTERMATH.search(line) or _PEER_LOST.search(line)
+    )

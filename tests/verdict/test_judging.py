@@ -139,6 +139,7 @@ def test_a_log_decides_only_for_its_own_container():
     [
         (scene(exited(1)), [], ["main"]),
         (scene(exited(1), gpus=0), [], []),
+        (scene(exited(1), gpus=0) | {"metadata": {"labels": {names.GANG: "a"}}}, [], ["main"]),
         (scene(exited(1), gpus=0), [rule(log="NFS")], ["main"]),
         (scene(exited(1), gpus=0), [rule(log="NFS", exitCodes=[7])], []),
         (scene(exited(1)), [rule(exitCodes=[1])], []),

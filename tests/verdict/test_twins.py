@@ -253,6 +253,12 @@ USER = {
         scene(waiting("PodInitializing"), others={"init": exited(64, "key does not exist")}),
         scene(exited(65), others={"init": None, "wait": None, "supervisor": exited(1)}),
     ],
+    "peer-lost": [
+        prints("Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE)"),
+        prints("DistBackendError: NCCL error: remote process exited\nChildFailedError: "),
+        prints("RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer", gpus=0),
+        prints("ORTE has lost communication with a remote daemon."),
+    ],
     "unexplained": [scene(None, others={"init": None, "wait": None})],
     "exit-code": [
         scene(exited(137)),
@@ -284,7 +290,7 @@ USER = {
         prints("Volatile Uncorr. ECC | Uncorrectable ECC errors: 0"),
         prints("NVRM: Xid (PCI:0000:3b:00): 31, MMU Fault"),
         prints("NVRM: Xid (PCI:0000:3b:00): 13, Graphics Exception 79"),
-        prints("Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE)"),
+        prints("[rank0]: KeyError: 'x'\n[rank1]: RuntimeError: Connection closed by peer"),
         prints("NCCL watchdog thread terminated: CUDA error: device-side assert triggered"),
         prints("RuntimeError: CUDA error: unspecified launch failure"),
         prints("RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error."),

@@ -91,6 +91,15 @@ EXITS = (
         "the pod on node {node} was deleted",
     ),
     Rule(
+        "peer-lost",
+        Blame.USER,
+        "Output: NCCL, Gloo, MPI or a rendezvous lost another process. In a gang, that other "
+        "member's verdict decides",
+        matching.peer_lost,
+        "container {container} on node {node} exited {code} after losing a peer",
+        reads_output=True,
+    ),
+    Rule(
         "container-lost",
         Blame.NODE,
         "A container vanished (`ContainerStatusUnknown`), and nothing above explains it",
@@ -121,7 +130,7 @@ EXITS = (
     Rule(
         "exit-code",
         Blame.USER,
-        "Any other exit: CUDA out of memory, an assert, an NCCL timeout, a bare 137 or 143",
+        "Any other exit: CUDA out of memory, an assert, a bad command under Argo, a bare 137 or 143",
         lambda case: case.failed and case.first is not None,
         "container {container} on node {node} exited {code}",
     ),
