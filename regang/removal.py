@@ -14,7 +14,7 @@ _SETTLE = 1.0
 
 
 async def uninstall(client: Client, namespace: str, say: Callable[[str], None]) -> None:
-    """Safe to repeat. Without its webhook configuration, the controller taints and steers nothing."""
+    """Safe to repeat. With no webhook configuration, the controller taints and steers nothing."""
     with tolerating(404):
         await client.request("DELETE", resources.WEBHOOK_CONFIGURATIONS.path("", names.WEBHOOKS))
     say("removed the webhooks")
@@ -41,9 +41,10 @@ async def _marked_nodes(client: Client) -> list[Node]:
 
 
 async def _waiting_retries(client: Client) -> list[Pod]:
+    ours = f"spec.schedulerName={names.SCHEDULER}"
     steered = {
         "labelSelector": f"{names.STEERED},{names.ARGO_COMPLETED}=false",
-        "fieldSelector": f"spec.nodeName=,spec.schedulerName={names.SCHEDULER},status.phase=Pending",
+        "fieldSelector": f"spec.nodeName=,status.phase=Pending,{ours}",
     }
     pods = await client.list(resources.PODS.path(), Pod, params=steered)
     return [pod for pod in pods if not pod.metadata.deletion_timestamp]

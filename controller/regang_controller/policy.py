@@ -28,10 +28,11 @@ def fault_in(spec: object) -> str | None:
     try:
         PolicySpec.model_validate(spec)
     except pydantic.ValidationError as error:
-        return "; ".join(
-            f"{'.'.join(map(str, ('spec', *each['loc'])))}: {each['msg'].removeprefix('Value error, ')}"
+        faults = (
+            (".".join(map(str, ("spec", *each["loc"]))), each["msg"].removeprefix("Value error, "))
             for each in error.errors()[:5]
         )
+        return "; ".join(f"{field}: {fault}" for field, fault in faults)
     return None
 
 

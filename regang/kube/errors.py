@@ -10,7 +10,7 @@ class _Status(Slim):
 
 
 class ApiError(Exception):
-    """`status` is the HTTP code, or 0 if no answer came: the request may still have been applied."""
+    """`status` is the HTTP code, or 0 if no answer came: the request may yet have been applied."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)

@@ -3,10 +3,11 @@
 import functools
 import math
 import re
+from decimal import Decimal
 
 # The library's parser also takes NaN, and exponents that would fill the memory.
 _QUANTITY = re.compile(
-    r"[+-]?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})([eE][+-]?\d{1,2}|[KMGTPE]i|[numkMGTPE])?"
+    r"[+-]?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})([eE][+-]?\d{1,2}|[KMGTPE]i|[numkMGTPE])?", re.ASCII
 )
 _LARGEST = 2**62
 
@@ -19,5 +20,5 @@ def amount(resource: str, quantity: str | int | float) -> int:
 
     if not _QUANTITY.fullmatch(str(quantity)):
         raise ValueError(f"{resource}: {quantity!r} is not a quantity, such as 2, 500m or 16Gi")
-    value = parse_quantity(str(quantity)) * (1000 if resource == "cpu" else 1)
-    return max(-_LARGEST, min(int(math.ceil(value)), _LARGEST))
+    value: Decimal = parse_quantity(str(quantity)) * (1000 if resource == "cpu" else 1)
+    return max(-_LARGEST, min(math.ceil(value), _LARGEST))

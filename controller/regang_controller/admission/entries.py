@@ -23,13 +23,15 @@ def _marked(pod: str) -> str:
 
 def _node_name_matches(pattern: str) -> str:
     annotations, key = "object.metadata.annotations", f"'{names.ARGO_NODE_NAME}'"
-    return f"has({annotations}) && {key} in {annotations} && {annotations}[{key}].matches(r'{pattern}')"
+    present = f"has({annotations}) && {key} in {annotations}"
+    return f"{present} && {annotations}[{key}].matches(r'{pattern}')"
 
 
 _HAS_MESSAGE = "(has(object.status.message) && object.status.message != '')"
+_WAS_OVER = "(oldObject.status.phase in ['Failed', 'Succeeded'])"
 _FAILING = {
     "failed": "has(object.status.phase) && object.status.phase == 'Failed'",
-    "new-or-resent": f"!(oldObject.status.phase in ['Failed', 'Succeeded']) || {_marked('oldObject')}",
+    "new-or-resent": f"!{_WAS_OVER} || {_marked('oldObject')}",
     "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}",
     "has-a-strategy": _node_name_matches(r"\([0-9]+\)"),
 }

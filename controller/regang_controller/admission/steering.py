@@ -1,4 +1,4 @@
-"""The creation webhook for retries: hands them to our scheduler, or asks theirs to look elsewhere."""
+"""The creation webhook for retries: hands them to our scheduler, or points theirs elsewhere."""
 
 from typing import Any
 

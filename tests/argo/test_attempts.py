@@ -1,0 +1,50 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from regang_controller.argo import attempts
+
+
+@pytest.mark.parametrize(
+    ("workflow", "name", "path"),
+    [
+        ("wf", "wf", [("", None, False)]),
+        ("wf", "wf(2)", [("", 2, False)]),
+        ("a.b", "a.b(0).fit", [("", 0, False), ("fit", None, False)]),
+        ("wf", "wf[1].fit(3)", [("", None, False), ("fit", 3, True)]),
+        ("wf", "wf.fit(3:a.b[0])", [("", None, False), ("fit", None, False)]),
+        ("wf", "wf(1).fit(0:7)(2)", [("", 1, False), ("fit", 2, False)]),
+        ("wf", "other(0)", []),
+        ("wf", "wf(0)junk", []),
+    ],
+)
+def test_levels(workflow, name, path):
+    assert [(e.task, e.attempt, e.in_steps) for e in attempts.levels(workflow, name)] == path
+
+
+@pytest.mark.parametrize(
+    ("name", "parent"),
+    [
+        ("wf(0)", ""),
+        ("wf(1).member(3:3)(0)", "wf(1)"),
+        ("wf.train(2).member(0:a.b)", "wf.train(2)"),
+        ("wf[0].train(2)[1].member(0:x)", "wf[0].train(2)"),
+    ],
+)
+def test_enclosing(name, parent):
+    assert attempts.enclosing(name) == parent
+
+
+@pytest.mark.parametrize(
+    ("name", "retry"),
+    [("wf(0)", False), ("wf.fit(1:1)(0)", False), ("wf(10)", True), ("wf(1).fit(0)", True)],
+)
+def test_is_retry(name, retry):
+    assert attempts.is_retry(name) == retry
+
+
+@settings(derandomize=True, database=None)
+@given(st.text("w().[]:01a", max_size=24))
+def test_any_name_is_read_whole_or_not_at_all(suffix):
+    path = attempts.levels("w", "w" + suffix)
+    assert path == [] or path[-1].node_name == "w" + suffix

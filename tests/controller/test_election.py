@@ -1,0 +1,54 @@
+import asyncio
+
+import pytest
+
+from regang.kube import credentials, resources
+from regang.kube.client import Client
+from regang.kube.errors import ApiError
+from regang_controller import election
+from regang_sandbox.waiting import until
+
+
+def leaders(replicas):
+    return [replica for replica in replicas if replica.running and replica.metric("regang_leader")]
+
+
+def test_one_replica_leads_and_a_clean_stop_hands_over(cluster):
+    cluster.regang.start(replicas=2)
+    replicas = cluster.regang.replicas
+    (first,) = until(lambda: leaders(replicas), "a leader")
+    held = cluster.api.get("Lease", "regang", "regang")["spec"]
+    first.stop()
+    after = cluster.api.get("Lease", "regang", "regang")["spec"]
+    assert after.get("holderIdentity") != held["holderIdentity"]
+    (second,) = until(lambda: leaders(replicas), "the next leader")
+    assert second is not first
+
+
+def test_a_leader_that_loses_its_lease_can_write_no_more(kube):
+    async def scenario():
+        async with Client(credentials.load(str(kube.kubeconfig))) as client:
+            terms, ended = asyncio.Queue(), asyncio.Event()
+
+            async def lead(fenced, _won_at):
+                terms.put_nowait(fenced)
+                try:
+                    await asyncio.Event().wait()
+                finally:
+                    ended.set()
+
+            running = asyncio.create_task(election.Election(client, kube.namespace).run(lead))
+            fenced, maps = await terms.get(), resources.CONFIG_MAPS.path(kube.namespace)
+            await fenced.create(maps, {"metadata": {"name": "before"}})
+            usurped = {"spec": {"holderIdentity": "another"}}
+            await client.patch(resources.LEASES.path(kube.namespace, "regang"), usurped)
+            await ended.wait()
+            with pytest.raises(ApiError, match="leader"):
+                await fenced.create(maps, {"metadata": {"name": "after"}})
+            running.cancel()
+            await asyncio.wait([running])
+
+    asyncio.run(scenario())
+    assert kube.api.find("ConfigMap", "before")
+    assert not kube.api.find("ConfigMap", "after")
+    assert kube.api.get("Lease", "regang")["spec"]["holderIdentity"] == "another"

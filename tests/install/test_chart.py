@@ -1,0 +1,94 @@
+"""The chart, as the real helm renders it."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+from prometheus_client import REGISTRY
+
+import regang_controller.replica  # noqa: F401 - registers every metric
+from hack import manifests
+from regang_controller import settings
+from regang_sandbox.api import read_documents
+
+CHART = manifests.MANIFESTS / "chart"
+EVERYTHING = [
+    "--set=plugin.namespaces={a,123}",
+    "--set=policy.mode=Observe",
+    "--set=controller.schedulerNames={volcano}",
+    *(f"--set=monitoring.{part}=true" for part in ("serviceMonitor", "alerts", "dashboard")),
+    "--set=monitoring.labels.release=prometheus",
+]
+
+
+@pytest.fixture(scope="module")
+def rendered(tools):
+    return read_documents(manifests.render(*EVERYTHING))
+
+
+def of_kind(objects, kind):
+    return [each for each in objects if each["kind"] == kind]
+
+
+def test_the_generated_files_are_current(tools):
+    stale = [path.name for path, text in manifests.generated().items() if path.read_text() != text]
+    assert stale == [], "run `make manifests`"
+
+
+def test_helm_finds_no_fault_and_renders_the_same_bytes_twice(tools):
+    subprocess.run([tools.helm, "lint", "--strict", CHART, *EVERYTHING], check=True)
+    assert manifests.render(*EVERYTHING) == manifests.render(*EVERYTHING)
+
+
+def test_the_controller_accepts_the_deployments_flags(rendered):
+    (deployment,) = of_kind(rendered, "Deployment")
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    assert settings.parse(container["args"]).scheduler_names == ["regang", "volcano"]
+
+
+def test_each_plugin_namespace_gets_the_plugin(rendered):
+    accounts = of_kind(rendered, "ServiceAccount")
+    assert {each["metadata"]["namespace"] for each in accounts} == {"regang", "a", "123"}
+
+
+def test_every_right_is_explained_and_none_is_a_wildcard():
+    lines = (manifests.MANIFESTS / "install.yaml").read_text().splitlines()
+    rules = [index for index, line in enumerate(lines) if line.strip().startswith("- apiGroups")]
+    groups_of_rules = [index for index in rules if lines[index - 1].strip() == "rules:"]
+    assert rules
+    assert groups_of_rules == []
+    roles = [each for each in read_documents("\n".join(lines)) if each["kind"].endswith("Role")]
+    assert "*" not in json.dumps([role["rules"] for role in roles])
+
+
+def test_every_pod_passes_pod_security_restricted(kube, rendered):
+    api = kube.add_namespace(labels={"pod-security.kubernetes.io/enforce": "restricted"})
+    specs = [
+        each["spec"]["template"]["spec"]
+        for each in rendered
+        if each["kind"] in ("Deployment", "Job")
+    ]
+    plugin = next(m for m in of_kind(rendered, "ConfigMap") if "sidecar.container" in m["data"])
+    specs.append({"containers": [yaml.safe_load(plugin["data"]["sidecar.container"])]})
+    assert len(specs) == 3
+    for spec in specs:
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}}
+        api.create(pod | {"spec": spec | {"serviceAccountName": "default"}}, dryRun="All")
+
+
+def test_alerts_dashboard_and_manual_name_only_metrics_that_exist(rendered):
+    (alerts,) = of_kind(rendered, "PrometheusRule")
+    (board,) = [
+        m["data"]["regang.json"]
+        for m in of_kind(rendered, "ConfigMap")
+        if "regang.json" in m["data"]
+    ]
+    exported = {family.name for family in REGISTRY.collect() if family.name.startswith("regang_")}
+
+    def named_in(text):
+        return {re.sub("_(total|bucket)$", "", name) for name in re.findall(r"regang_\w+", text)}
+
+    assert named_in(json.dumps([alerts, json.loads(board)])) <= exported
+    assert named_in((CHART.parent.parent / "docs" / "monitoring.md").read_text()) == exported

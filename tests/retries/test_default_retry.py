@@ -1,0 +1,126 @@
+"""Through real Argo: the policy's defaultRetry."""
+
+import pytest
+
+from regang.api import names
+from regang_sandbox.nodes import outcomes
+from regang_sandbox.waiting import until
+from tests.workflows import (
+    dag,
+    is_first_try,
+    node_name_of,
+    phases,
+    set_policy,
+    step,
+    task,
+    workflow,
+    workflow_of,
+)
+
+OPT_OUT = {names.DEFAULT_RETRY: "false"}
+TEMPLATES = [
+    workflow("plain", step(), kind="WorkflowTemplate"),
+    workflow("opinionated", step(), kind="WorkflowTemplate", retryStrategy={"limit": 1}),
+    workflow("opted-out", step(), kind="WorkflowTemplate", labels=OPT_OUT),
+]
+ONCE = {
+    "inline": (workflow("inline", step()), ["Error", "Succeeded"]),
+    "ref": (
+        workflow("ref", dag({"name": "fit", "templateRef": {"name": "plain", "template": "main"}})),
+        ["Error", "Succeeded"],
+    ),
+    "whole": (workflow("whole", workflowTemplateRef={"name": "plain"}), ["Error", "Succeeded"]),
+    "own": (workflow("own", step(retryStrategy={"limit": 1})), ["Failed", "Succeeded"]),
+    "own-dag": (
+        workflow("own-dag", dag(task("main"), retryStrategy={"limit": 1}), step()),
+        ["Failed", "Succeeded"],
+    ),
+    "own-ref": (
+        workflow("own-ref", workflowTemplateRef={"name": "opinionated"}),
+        ["Failed", "Succeeded"],
+    ),
+    "out": (workflow("out", step(), labels=OPT_OUT), ["Failed"]),
+    "out-ref": (workflow("out-ref", workflowTemplateRef={"name": "opted-out"}), ["Failed"]),
+    "started": (workflow("started", step()), ["Failed"]),
+    "bug": (workflow("bug", step()), ["Failed"]),
+}
+NESTED = workflow(
+    "nested",
+    dag(task("sibling"), task("inner", depends="sibling"), name="outer"),
+    {"name": "inner", "steps": [[task("graph")]]},
+    dag(task("main")),
+    step(),
+    step(name="sibling"),
+)
+
+
+def fate(pod):
+    name = workflow_of(pod)
+    if name == "nested":
+        return None if "sibling" in node_name_of(pod) else outcomes.no_healthy_devices()
+    special = {"started": outcomes.evicted(), "bug": outcomes.Exit(1)}
+    return special.get(name, outcomes.no_healthy_devices()) if is_first_try(pod) else None
+
+
+def given_strategy(workspace, definition):
+    return workspace.api.create(definition, dryRun="All")["spec"].get("retryStrategy")
+
+
+def switch_on(workspace, **settings):
+    set_policy(workspace, defaultRetry={"limit": 2, **settings})
+    until(lambda: given_strategy(workspace, workflow("probe", step())), "the webhook")
+
+
+@pytest.fixture(scope="module")
+def run(module_argo):
+    for template in TEMPLATES:
+        module_argo.api.create(template)
+    module_argo.nodes.add("a", "b", "c")
+    module_argo.pods.on_start(fate)
+    switch_on(module_argo)
+    for definition in (NESTED, *(definition for definition, _ in ONCE.values())):
+        module_argo.submit(definition)
+    return module_argo
+
+
+@pytest.mark.parametrize("name", ONCE)
+def test_only_an_infrastructure_fault_in_a_step_with_no_strategy_is_retried(run, name):
+    assert phases(run.finished(name)) == ONCE[name][1]
+
+
+def test_a_nested_step_runs_at_most_limit_plus_one_times_and_no_finished_step_again(run):
+    finished = run.finished("nested")
+    assert phases(finished, "main") == ["Error", "Error", "Failed"]
+    assert phases(finished, "sibling") == ["Succeeded"]
+
+
+def test_a_users_failure_is_not_delayed(run):
+    assert "backoff" not in given_strategy(run, workflow("any", step()))
+
+
+def test_a_cron_workflows_runs_are_covered(run):
+    spec = {"schedules": ["@every 2s"], "concurrencyPolicy": "Forbid"}
+    spec["workflowSpec"] = workflow("", step())["spec"]
+    run.api.create(workflow("cron", kind="CronWorkflow", **spec))
+    first, *_ = until(
+        lambda: run.api.list("Workflow", labels="workflows.argoproj.io/cron-workflow")
+    )
+    run.api.patch("CronWorkflow", "cron", {"spec": {"suspend": True}})
+    assert phases(run.finished(first["metadata"]["name"])) == ["Error", "Succeeded"]
+
+
+def test_include_started_also_retries_a_step_that_had_begun(run):
+    run.finished("started")
+    switch_on(run, includeStarted=True)
+    run.api.delete("Workflow", "started")
+    until(lambda: not run.api.list("Pod", labels=f"{names.ARGO_WORKFLOW}=started"))
+    assert phases(run.finished(run.submit(ONCE["started"][0]))) == ["Error", "Succeeded"]
+
+
+def test_an_argo_that_forbids_overrides_gets_none(run):
+    for name in (*ONCE, "nested"):
+        run.finished(name)
+    run.argo.start({"workflowRestrictions": {"templateReferencing": "Strict"}})
+    run.pods.reset()
+    finished = run.finished(run.submit(workflow("strict", workflowTemplateRef={"name": "plain"})))
+    assert finished["status"]["phase"] == "Succeeded"
