@@ -12,7 +12,7 @@ reconfigure any part: the next test's fixture puts it right.
 """
 
 import os
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 
@@ -60,8 +60,7 @@ def argo_tools(argo_unavailable):
 def sandbox(tools, argo_unavailable, pytestconfig):
     with Sandbox() as shared:
         pytestconfig.stash[SANDBOX] = shared
-        with suppress(FileNotFoundError):
-            shared.regang.install()
+        shared.regang.install()
         if not argo_unavailable:
             shared.argo.install()
         yield shared

@@ -137,11 +137,11 @@ class Process:
             self._child.wait()
 
     def freeze(self) -> None:
-        self._signal(signal.SIGSTOP)
+        self.send_signal(signal.SIGSTOP)
         self.frozen = True
 
     def thaw(self) -> None:
-        self._signal(signal.SIGCONT)
+        self.send_signal(signal.SIGCONT)
         self.frozen = False
 
     def output(self) -> str:
@@ -150,6 +150,6 @@ class Process:
     def tail(self, lines: int = 40) -> str:
         return "\n".join(self.output().splitlines()[-lines:])
 
-    def _signal(self, number: signal.Signals) -> None:
+    def send_signal(self, number: signal.Signals) -> None:
         if self._child:
             self._child.send_signal(number)

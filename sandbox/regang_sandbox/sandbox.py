@@ -23,9 +23,7 @@ class Sandbox:
     """Entering it starts etcd and the API server. Everything else starts on request.
 
     with Sandbox() as sandbox:
-        sandbox.regang.install()
-        sandbox.argo.start()
-        sandbox.start_kubernetes()
+        sandbox.start_stock()
         sandbox.regang.start(replicas=2)
         sandbox.nodes.add("gpu-0", "gpu-1")
     """
@@ -75,6 +73,13 @@ class Sandbox:
         finally:
             if not self.background.call(task.cancel):
                 task.result()
+
+    def start_stock(self, with_argo: bool = True) -> None:
+        """Everything but regang's controller."""
+        self.regang.install()
+        if with_argo:
+            self.argo.start()
+        self.start_kubernetes()
 
     def start_kubernetes(self) -> None:
         """kube-controller-manager and kube-scheduler.

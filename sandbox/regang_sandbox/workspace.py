@@ -36,7 +36,9 @@ class Workspace:
         self.add_namespace(self.namespace)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, raised: type[BaseException] | None, *details: object) -> None:
+        if raised is KeyboardInterrupt:
+            return
         self.sandbox.control_plane.start()
         self.pods.reset()
         for kind, before in self._before.items():

@@ -75,7 +75,9 @@ def test_a_status_that_someone_changed_is_sent_again_and_fuller(kube):
     status(kube, "p", "Failed")
     for _ in range(2):
         kube.api.patch("Pod", "p", {"status": {"message": None}}, sub="status")
-        again = kube.api.wait("Pod", "p", lambda pod: "GPU is lost" in pod["status"]["message"])
+        kube.api.wait("Pod", "p", lambda pod: "GPU is lost" in pod["status"]["message"])
+    kube.api.patch("Pod", "p", {"metadata": {"labels": {"seen": "true"}}})
+    again = kube.api.wait("Pod", "p", lambda pod: pod["status"]["containerStatuses"])
     init, main = again["status"]["initContainerStatuses"] + again["status"]["containerStatuses"]
     assert init["state"]["terminated"]["reason"] == "ContainerStatusUnknown"
     assert main["state"]["waiting"]["reason"] == "PodInitializing"

@@ -69,11 +69,12 @@ class Kubelet:
             self._reporting.cancel()
 
     def _admit(self, pod: Object) -> None:
-        used: Counter[str] = sum((w.requests for w in self.workers.values() if w.active), Counter())
+        active = [worker for worker in self.workers.values() if worker.active]
+        used: Counter[str] = sum((worker.requests for worker in active), Counter())
         worker = self.workers[pod["metadata"]["uid"]] = Worker(self._simulator, pod)
         refusal = admission.refuse_for_fault(worker.requests, used, self.fault)
         if overcommit := admission.refuse_for_room(worker.requests, used, self._capacity):
-            self._simulator.overcommits.append(pod)
+            self._simulator.overcommits.append([pod, *(other.pod for other in active)])
         worker.start(refusal or overcommit or self._simulator.outcome_for(pod))
 
     def _strike(self, before: Fault) -> None:

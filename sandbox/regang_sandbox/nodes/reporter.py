@@ -25,15 +25,19 @@ class Reporter:
         self._path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
 
     def set(self, status: Object, later: Object | None = None) -> None:
-        """`later` takes the place of `status` if that has to be sent a second time."""
+        """`later` takes the place of `status` once someone labels or annotates the pod."""
         self.own, self._later = status, later
         self._unsent, self._insisted = True, False
         self._changed.set()
 
     def see(self, pod: Object) -> None:
-        if int(pod["metadata"]["resourceVersion"]) >= int(self._pod["metadata"]["resourceVersion"]):
-            self._pod = pod
-            self._changed.set()
+        new, old = pod["metadata"], self._pod["metadata"]
+        if int(new["resourceVersion"]) < int(old["resourceVersion"]):
+            return
+        self._pod = pod
+        self._changed.set()
+        if self._later and any(new.get(key) != old.get(key) for key in ("labels", "annotations")):
+            self.set(self._later)
 
     async def run(self) -> None:
         clock = asyncio.get_running_loop().time
@@ -66,9 +70,7 @@ class Reporter:
         return statuses.is_terminal(self.own) and statuses.is_terminal(self._pod["status"])
 
     async def _write(self) -> None:
-        if not self._unsent:
-            self.own, self._insisted = self._later or self.own, True
-        self._unsent = False
+        self._insisted, self._unsent = not self._unsent, False
         patch = {"metadata": self._identity(), "status": statuses.as_patch(self.own)}
         send = self._simulator.connection.send
         code, stored = await send("PATCH", f"{self._path}/status", patch, STRATEGIC, self._node)

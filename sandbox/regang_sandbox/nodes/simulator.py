@@ -33,8 +33,10 @@ class Simulator:
         self.background = background
         self.resend_seconds = 10.0
         self.kubelets: dict[str, Kubelet] = {}
-        self.overcommits: list[Object] = []
-        """Pods that were bound to a node that had no room for them."""
+        self.stop_seconds = 0.0
+        """How long a program takes to obey SIGTERM, unless its pod's annotation says."""
+        self.overcommits: list[list[Object]] = []
+        """For each pod bound to a node with no room for it: that pod, then those it found there."""
         self.rules: dict[str, Rule] = {}
         self.holds: dict[str, asyncio.Event] = {}
         self._supervisor = supervisor

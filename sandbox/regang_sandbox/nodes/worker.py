@@ -75,11 +75,13 @@ class Worker:
         if not self.active:
             return
         metadata, stored = pod["metadata"], pod["status"]
+        slow = float(
+            metadata.get("annotations", {}).get(STOP_SECONDS, self._simulator.stop_seconds)
+        )
         if seconds := pod["spec"].get("activeDeadlineSeconds"):
-            left = self._started_at + seconds - time.time()
+            left = max(self._started_at + seconds - time.time(), 0) + slow
             self._end_in(f"deadline {seconds}", left, outcomes.DEADLINE_EXCEEDED)
         if (grace := metadata.get("deletionGracePeriodSeconds")) is not None:
-            slow = float(metadata.get("annotations", {}).get(STOP_SECONDS, 0))
             how = outcomes.KILLED if slow > grace else outcomes.TERMINATED
             self._end_in(f"deletion {grace}", min(slow, grace), how)
         if statuses.is_terminal(stored):

@@ -1,0 +1,3 @@
+from regang_sandbox.main import main
+
+main()

@@ -1,0 +1,93 @@
+"""The verbs of `regang-sandbox`."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import get_args
+
+import click
+from rich.console import Console
+
+from regang_sandbox import session
+from regang_sandbox.api import Api, ApiError
+from regang_sandbox.nodes import fleet
+from regang_sandbox.nodes.faults import ALLOCATABLE_LAG, Fault, Kind
+from regang_sandbox.tools import Unavailable
+
+_FAULTS = [kind for kind in get_args(Kind) if kind != "none"]
+
+
+@click.group()
+@click.pass_context
+def sandbox(context: click.Context) -> None:
+    """A local cluster: real Kubernetes, real Argo and regang, on simulated GPU nodes."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    context.with_resource(_plain_errors())
+
+
+@sandbox.command()
+@click.option("--nodes", type=click.IntRange(1, 5000), default=6, show_default=True)
+@click.option("--gpus", type=click.IntRange(1), default=8, show_default=True, help="On each node.")
+def up(nodes: int, gpus: int) -> None:
+    """Run a sandbox until Ctrl-C."""
+    session.run(Console(highlight=False), nodes, gpus)
+
+
+@sandbox.command()
+def demo() -> None:
+    """Show what regang changes, in four scenes."""
+    from regang_sandbox.demo.show import show
+
+    if not show(Console(highlight=False)):
+        raise click.ClickException("a scene did not end as it should")
+
+
+@sandbox.command("break")
+@click.argument("node")
+@click.option("--fault", type=click.Choice(_FAULTS), default="unhealthy", show_default=True)
+@click.option(
+    "--lag",
+    type=click.FloatRange(0),
+    default=ALLOCATABLE_LAG,
+    show_default=True,
+    help="Seconds until the node stops advertising the GPUs that it has lost.",
+)
+def break_(node: str, fault: Kind, lag: float) -> None:
+    """Give NODE a fault."""
+    Fault(fault, lag).inflict(_connect(node), node)
+    click.echo(f"{node}: {fault}")
+
+
+@sandbox.command()
+@click.argument("node")
+def heal(node: str) -> None:
+    """End NODE's fault and uncordon it."""
+    fleet.heal(_connect(node), node)
+    click.echo(f"{node}: healed")
+
+
+@sandbox.command()
+@click.argument("node")
+def drain(node: str) -> None:
+    """Cordon NODE and evict its pods."""
+    evicted = fleet.drain(_connect(node), node)
+    click.echo(f"{node}: cordoned; evicted {', '.join(evicted) or 'nothing'}")
+
+
+def _connect(node: str) -> Api:
+    """Always the sandbox, whichever cluster KUBECONFIG names."""
+    if not session.kubeconfig().exists():
+        raise click.ClickException("no sandbox is running: start one with `regang-sandbox up`")
+    api = Api(session.kubeconfig())
+    known = [found["metadata"]["name"] for found in api.list("Node")]
+    if node not in known:
+        raise click.ClickException(f"no node {node!r}; the sandbox has {', '.join(known[:10])}")
+    return api
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (Unavailable, ApiError, session.Trouble) as error:
+        raise click.ClickException(str(error)) from error
