@@ -1,5 +1,6 @@
 """Gang: pods that start together or not at all, and end as one."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from regang.api.model import Model, seconds
+from regang.api.durations import argo_seconds
+from regang.api.model import Model
 from regang.api.template import PodTemplate, usable
 
 MAX_SIZE = 4096
@@ -39,10 +41,10 @@ def _not_a_flag(value: object) -> object:
 
 
 def _in_seconds(value: object) -> object:
-    if isinstance(value, str) and not value.strip().isdigit():
-        if not re.fullmatch(r"([0-9]{1,6}[hms]){1,3}", value):
+    if isinstance(value, str):
+        if (seconds := argo_seconds(value)) is None:
             raise ValueError("write a number of seconds, or a duration such as 90s, 10m or 1h30m")
-        return seconds(value)
+        return math.ceil(seconds)
     return _not_a_flag(value)
 
 
@@ -162,9 +164,9 @@ class GangSpec(Model):
 class Cause(Model):
     """A member's failure."""
 
+    pod: str = ""
     at: int = Field(description="Seconds since 1970.")
     infrastructure: bool
-    symptom: bool = Field(default=False, description="It crashed because it had lost a peer.")
     rule: str = Field(max_length=253)
     message: str
     exit_code: int | None = None
@@ -176,8 +178,8 @@ class GangStatus(Model):
     size: int = 0
     running: int = 0
     created: int = Field(default=0, description="Members created, once there are enough to start.")
-    succeeded_ranks: list[int] = []
-    failed_ranks: list[int] = []
+    succeeded_ranks: list[int] = Field(default=[])
+    failed_ranks: list[int] = Field(default=[])
     started_at: str | None = Field(default=None, description="When the members got their nodes.")
     finished_at: str | None = None
     outcome: Phase | None = Field(

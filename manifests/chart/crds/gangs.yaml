@@ -143,13 +143,12 @@ spec:
               cause:
                 description: The failure that came first.
                 properties:
+                  pod:
+                    type: string
                   at:
                     description: Seconds since 1970.
                     type: integer
                   infrastructure:
-                    type: boolean
-                  symptom:
-                    description: It crashed because it had lost a peer.
                     type: boolean
                   rule:
                     maxLength: 253

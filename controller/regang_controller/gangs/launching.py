@@ -1,0 +1,122 @@
+"""Creates a Gang's members: enough to start, or none."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from regang.api.gang import GangSpec
+from regang.kube import resources
+from regang.kube.client import Client
+from regang.kube.errors import ApiError
+from regang.kube.pods import Pod
+from regang_controller.gangs import members, retention, stopping, wiring
+from regang_controller.gangs.quota import Shortfall
+from regang_controller.gangs.services import NOT_ENABLED, Services
+from regang_controller.gangs.stored import Gang
+from regang_controller.gangs.workflows import Workflow
+
+_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why the API server would not create a member."""
+
+    status: int
+    message: str
+    shortfall: Shortfall | None = None
+
+
+def by_rank(gang: Gang, pods: list[Pod]) -> dict[int, Pod]:
+    """Anyone can copy a label or an annotation, so a member also has our owner and our name."""
+    return {
+        rank: pod
+        for pod in pods
+        if (owner := pod.owner("Gang"))
+        and owner.uid == gang.metadata.uid
+        and (rank := wiring.rank_of(pod)) is not None
+        and pod.key == (gang.metadata.namespace, members.pod_name(gang, rank))
+    }
+
+
+async def read_members(client: Client, gang: Gang) -> dict[int, Pod]:
+    """From the API server, for the decisions that a lagging cache would get wrong."""
+    namespace, service = gang.service
+    selector = {"labelSelector": f"{wiring.SERVICE}={service}"}
+    return by_rank(gang, await client.list(resources.PODS.path(namespace), Pod, params=selector))
+
+
+class Launch:
+    """One try. Afterwards, `pods` and `created` say what exists."""
+
+    def __init__(
+        self, client: Client, gang: Gang, spec: GangSpec, pods: Mapping[int, Pod], created: int
+    ) -> None:
+        self._client = client
+        self._gang = gang
+        self._members = members.Members(gang, spec)
+        self._order = members.creation_order(spec)
+        self._quorum = members.quorum(spec)
+        self.pods = dict(pods)
+        # The scheduler binds no fewer, so this many existed even if we crashed before noting it.
+        started = any(pod.spec.node_name for pod in pods.values())
+        self.created = max(created, self._quorum if started else 0)
+
+    async def run(self, services: Services, workflow: Workflow | None) -> Obstacle | None:
+        obstacle = await self._create_service(services) or await self._create_pods(workflow)
+        if obstacle and self.created < self._quorum:
+            await stopping.for_each(self.pods.values(), lambda p: stopping.delete(self._client, p))
+            self.pods, self.created = {}, 0
+        return obstacle
+
+    async def _create_service(self, services: Services) -> Obstacle | None:
+        try:
+            await services.ensure(self._gang.service, self._gang.reference)
+        except ApiError as error:
+            return _obstacle(error, 1)
+        return None
+
+    async def _create_pods(self, workflow: Workflow | None) -> Obstacle | None:
+        for batch in self._batches():
+            ranks = [rank for rank in batch if rank not in self.pods]
+            results = await asyncio.gather(
+                *(self._create(rank, workflow) for rank in ranks), return_exceptions=True
+            )
+            for rank, result in zip(ranks, results, strict=True):
+                if isinstance(result, ApiError):
+                    return _obstacle(result, self._alike(rank))
+                if result:
+                    raise result
+            self.created += len(batch)
+        return None
+
+    def _batches(self) -> Iterator[list[int]]:
+        """The first goes alone, since most refusals meet every member."""
+        while (start := self.created) < len(self._order):
+            end = start + _AT_ONCE if start else 1
+            yield self._order[start : min(end, self._quorum) if start < self._quorum else end]
+
+    async def _create(self, rank: int, workflow: Workflow | None) -> None:
+        pod = self._members.pod(rank)
+        pod["metadata"]["annotations"] |= retention.annotations(workflow, pod["metadata"]["labels"])
+        path = resources.PODS.path(self._gang.metadata.namespace)
+        created = await self._client.create(path, pod, params={"fieldValidation": "Strict"})
+        self.pods[rank] = msgspec.json.decode(created, type=Pod)
+
+    def _alike(self, rank: int) -> int:
+        """How many members like this one must find room together."""
+        if self.created >= self._quorum:
+            return 1
+        _, ranks = self._members.role(rank)
+        return sum(each in ranks for each in self._order[: self._quorum])
+
+
+def _obstacle(error: ApiError, count: int) -> Obstacle:
+    if error.transient or "status unknown for quota" in error.message:
+        raise error
+    if shortfall := Shortfall.parse(error.message, count):
+        return Obstacle(error.status, str(shortfall), shortfall)
+    mend = f" ({NOT_ENABLED})" if 'resource "' in error.message and error.status == 403 else ""
+    return Obstacle(error.status, error.message + mend)

@@ -1,0 +1,294 @@
+"""Takes each Gang from its creation to its end.
+
+A Gang's outcome is noted first, then its members are stopped, and only when none is left does the
+outcome become its phase. So whoever sees a final phase knows that the GPUs are free.
+"""
+
+import asyncio
+import weakref
+from collections.abc import Mapping
+
+from prometheus_client import Counter
+from pydantic import ValidationError
+
+from regang.api.gang import Cause, GangSpec, GangStatus, Phase
+from regang.api.template import describe
+from regang.kube import resources
+from regang.kube.cache import Cache
+from regang.kube.client import tolerating
+from regang.kube.meta import Key, Object, epoch, timestamp
+from regang.kube.pods import Pod
+from regang_controller.cluster import Term
+from regang_controller.gangs import causes, interruptions, members, progress, retention, stopping
+from regang_controller.gangs.index import Index
+from regang_controller.gangs.launching import Launch, by_rank, read_members
+from regang_controller.gangs.quota import Quota
+from regang_controller.gangs.services import Services
+from regang_controller.gangs.stored import Gang
+from regang_controller.gangs.turns import Turns
+from regang_controller.gangs.workflows import Workflow, Workflows
+from regang_controller.workqueue import WorkQueue
+
+_ENDED = Counter("regang_gangs_ended", "Gangs that have ended, by phase.", ["phase"])
+
+_LONGEST_MESSAGE = 2048
+# A namespace's RoleBinding and ServiceAccount may be a moment behind its first Gang.
+_FORBIDDEN_TRIES = 4
+# A loss that the gang has outlived for this long did not cause the next one.
+_OUTLIVED = 60
+
+Pods = Mapping[int, Pod]
+
+
+class Gangs:
+    def __init__(
+        self,
+        term: Term,
+        gangs: Cache[Gang],
+        quotas: Cache[Quota],
+        services: Services,
+        workflows: Workflows,
+    ) -> None:
+        self.queue: WorkQueue[Key] = WorkQueue("gangs", self._reconcile)
+        self.turns = Turns(self._take_turn, quotas)
+        self._term = term
+        self._client = term.client
+        self._clock = term.cluster.clock
+        self._gangs = gangs
+        self._services = services
+        self._workflows = workflows
+        self._lineages: Index[str, Gang] = Index(lambda gang: gang.lineage)
+        self._pods: Index[tuple[str, str], Pod] = Index(_lineage_of)
+        self._locks: weakref.WeakValueDictionary[Key, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def gang_changed(self, old: Gang | None, new: Gang | None) -> None:
+        for lineage in self._lineages.update(old, new):
+            self._wake(lineage)
+        if old and not new:
+            self.turns.forget(old.key)
+            self.queue.add(old.key)
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        for _, lineage in self._pods.update(old, new):
+            self._wake(lineage)
+
+    def service_changed(self, old: Object | None, new: Object | None) -> None:
+        if (service := new or old) and (owner := service.owner("Gang")):
+            self.queue.add((service.metadata.namespace, owner.name))
+
+    def quota_changed(self, old: Quota | None, new: Quota | None) -> None:
+        if quota := new or old:
+            for key in self.turns.hopeful(quota.metadata.namespace):
+                self.queue.add(key)
+
+    def _wake(self, lineage: str) -> None:
+        for gang in self._lineages[lineage]:
+            self.queue.add(gang.key)
+
+    async def _take_turn(self, key: Key) -> None:
+        try:
+            await self._reconcile(key, its_turn=True)
+        except Exception:
+            self.queue.add_after(key, 0.5)
+            raise
+
+    async def _reconcile(self, key: Key, *, its_turn: bool = False) -> None:
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            if its_turn:
+                # A copy from before our last write could make us run the gang a second time.
+                gang = await self._client.find(resources.GANGS.path(*key), Gang)
+            else:
+                gang = self._gangs.get(*key)
+            if gang is None:
+                self._workflows.forget(key)
+                return
+            status = gang.read_status()
+            pods = by_rank(gang, self._pods[key[0], gang.lineage])
+            if status.phase.final:
+                await self._tidy(gang, status, pods)
+            elif status.outcome:
+                await self._wind_down(gang, status, pods)
+            else:
+                await self._advance(gang, status, pods, its_turn)
+
+    async def _advance(self, gang: Gang, status: GangStatus, pods: Pods, its_turn: bool) -> None:
+        try:
+            spec = gang.read_spec()
+        except ValidationError as error:
+            await self._write(gang, _ending(status, Phase.FAILED, f"spec: {describe(error)}"))
+            return
+        owner = gang.owner("Workflow")
+        workflow = await self._workflows.follow(gang.key, owner, self.queue.add) if owner else None
+        if status.created:
+            if progress.missing(spec, status, pods):
+                pods = await read_members(self._client, gang)
+            status = await self._observe(gang, spec, status, pods)
+        if not status.outcome:
+            status = await self._interrupt(gang, spec, status, workflow)
+        if not status.outcome and status.created < spec.size:
+            status = await self._create_members(gang, spec, status, workflow, its_turn)
+        await self._write(gang, status.model_copy(update={"size": spec.size}))
+        if status.created and not status.outcome:
+            await self._services.ensure(gang.service, gang.reference)
+
+    async def _observe(self, gang: Gang, spec: GangSpec, old: GangStatus, pods: Pods) -> GangStatus:
+        now = self._clock()
+        status = progress.observe(spec, old, pods, now)
+        # Before any log is read, since survivors burn GPU time while they wait for a lost peer.
+        over = {*status.succeeded_ranks, *status.failed_ranks}
+        await self._stop([pod for rank, pod in pods.items() if status.outcome or rank in over])
+        if status.outcome == Phase.SUCCEEDED:
+            return progress.blame(status, None)
+        if not (lost := set(status.failed_ranks) - set(old.failed_ranks)):
+            return status
+        current = [p for r, p in pods.items() if r in lost or (status.outcome and r not in over)]
+        found = await causes.of_members(self._term.cluster, current)
+        # A pod that vanished left no time behind. Its peers' failures can only have followed.
+        at = min((cause.at for cause in found), default=now)
+        found += [
+            causes.of_deletion(members.pod_name(gang, rank), f"rank {rank}", at)
+            for rank in sorted(lost - pods.keys())
+        ]
+        return progress.blame(status, causes.first(found, _still_relevant(old.cause, found)))
+
+    async def _interrupt(
+        self, gang: Gang, spec: GangSpec, status: GangStatus, workflow: Workflow | None
+    ) -> GangStatus:
+        lineage = self._lineages[gang.lineage]
+        due = interruptions.earliest(gang, spec, status, workflow, lineage)
+        if due and due.at <= self._clock() and (owner := gang.owner("Workflow")):
+            # The cache may still show the run before an `argo retry`.
+            workflow = await self._workflows.read(gang.metadata.namespace, owner)
+            due = interruptions.earliest(gang, spec, status, workflow, lineage)
+        if due and due.at <= self._clock():
+            return _ending(status, due.outcome, due.message)
+        if due:
+            self.queue.add_after(gang.key, due.at - self._clock())
+        return status
+
+    async def _create_members(
+        self, gang: Gang, spec: GangSpec, status: GangStatus, workflow: Workflow | None, go: bool
+    ) -> GangStatus:
+        key = gang.key
+        if not status.created and self._has_predecessor(gang):
+            return _waiting(status, "waiting for the last attempt's members to stop")
+        if not go:
+            setback = self.turns.setback(key)
+            if setback and not status.created:
+                await self._services.remove(gang.service, "Gang")
+            if setback and (pause := setback.retry_at - self._clock()) > 0:
+                self.queue.add_after(key, pause)
+            elif self.turns.has_room(key):
+                self.turns.ask(key)
+            return _waiting(status, setback.obstacle.message) if setback else status
+
+        pods = await read_members(self._client, gang)
+        launch = Launch(self._client, gang, spec, pods, status.created)
+        obstacle = await launch.run(self._services, workflow)
+        status = status.model_copy(update={"created": launch.created})
+        if launch.created:
+            status = await self._observe(gang, spec, status, launch.pods)
+        if obstacle is None:
+            self.turns.forget(key)
+            return status
+        last = self.turns.setback(key)
+        passing = obstacle.status == 403 and (last is None or last.tries < _FORBIDDEN_TRIES)
+        if not (obstacle.shortfall or obstacle.status == 409 or passing):
+            return _ending(status, Phase.FAILED, f"cannot create the members: {obstacle.message}")
+        self.turns.note(key, obstacle, self._clock())
+        self.queue.add(key)
+        return _waiting(status, obstacle.message)
+
+    def _has_predecessor(self, gang: Gang) -> bool:
+        """The pods count too, since they outlive a Gang that is deleted."""
+        unfinished = (other for other in self._lineages[gang.lineage] if not other.ended)
+        pods = self._pods[gang.metadata.namespace, gang.lineage]
+        owners = (pod.owner("Gang") for pod in pods if not pod.finished)
+        return any(other.precedes(gang) for other in unfinished) or any(
+            owner and owner.uid != gang.metadata.uid for owner in owners
+        )
+
+    async def _wind_down(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
+        self.turns.forget(gang.key)
+        if all(pod.finished for pod in pods.values()):
+            pods = await read_members(self._client, gang)
+        live = [pod for pod in pods.values() if not pod.finished]
+        await self._stop(live)
+        await self._delete([pod for pod in live if not pod.spec.node_name])
+        if status.cause:
+            # A late report may show that what we took for the cause was an effect.
+            outlived = status.cause.at - _OUTLIVED
+            placed = [pod for pod in pods.values() if pod.spec.node_name]
+            found = await causes.of_members(self._term.cluster, placed)
+            found = [c for c in found if c.at >= outlived or c.rule == causes.UNREACHABLE]
+            status = progress.blame(status, causes.first(found, status.cause))
+        update: dict[str, object] = {"running": sum(p.status.phase == "Running" for p in live)}
+        if not live:
+            update |= {"phase": status.outcome, "finished_at": timestamp(self._clock())}
+        await self._write(gang, status.model_copy(update=update))
+
+    async def _tidy(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
+        # A creation whose reply was lost may have gone through late.
+        await self._delete([pod for pod in pods.values() if not pod.finished])
+        await self._services.remove(gang.service, "Gang")
+        workflow, owner = None, gang.owner("Workflow")
+        if owner and any(map(retention.waits_for_workflow, pods.values())):
+            workflow = await self._workflows.follow(gang.key, owner, self.queue.add)
+        if workflow is None or workflow.completed:
+            self._workflows.forget(gang.key)
+        ends = (status.finished_at, workflow.status.finished_at if workflow else None)
+        since = max((epoch(end) for end in ends if end), default=0)
+        succeeded, expired = set(status.succeeded_ranks), []
+        for rank, pod in pods.items():
+            fine = rank in succeeded or status.phase == Phase.SUCCEEDED
+            if (delay := retention.delay(pod, fine, workflow)) is None:
+                continue
+            if (left := since + delay - self._clock()) > 0:
+                self.queue.add_after(gang.key, left)
+            else:
+                expired.append(pod)
+        await self._delete(expired)
+
+    async def _stop(self, pods: list[Pod]) -> None:
+        placed = [pod for pod in pods if pod.spec.node_name and not pod.finished]
+        await stopping.for_each(placed, lambda pod: stopping.stop(self._client, pod))
+
+    async def _delete(self, pods: list[Pod]) -> None:
+        await stopping.for_each(pods, lambda pod: stopping.delete(self._client, pod))
+
+    async def _write(self, gang: Gang, status: GangStatus) -> None:
+        """Refused if the Gang has changed, so that nothing decided on a stale copy is stored."""
+        status = status.model_copy(update={"message": status.message[:_LONGEST_MESSAGE]})
+        if gang.status and status == gang.read_status():
+            return
+        patch = {
+            "metadata": {"resourceVersion": gang.metadata.resource_version},
+            "status": status.model_dump(mode="json"),
+        }
+        with tolerating(404):
+            await self._client.patch(resources.GANGS.path(*gang.key, "status"), patch)
+            if status.phase.final:
+                _ENDED.labels(status.phase).inc()
+                failed = status.phase != Phase.SUCCEEDED
+                self._term.events.emit(
+                    resources.GANGS, gang.metadata, status.phase, status.message, warning=failed
+                )
+
+
+def _lineage_of(pod: Pod) -> tuple[str, str] | None:
+    lineage = pod.metadata.labels.get(members.LINEAGE)
+    return (pod.metadata.namespace, lineage) if lineage and pod.owner("Gang") else None
+
+
+def _still_relevant(cause: Cause | None, later: list[Cause]) -> Cause | None:
+    independent = (each for each in later if each.rule != causes.SYMPTOM)
+    return None if cause and any(e.at > cause.at + _OUTLIVED for e in independent) else cause
+
+
+def _ending(status: GangStatus, outcome: Phase, message: str) -> GangStatus:
+    return status.model_copy(update={"outcome": outcome, "message": message, "cause": None})
+
+
+def _waiting(status: GangStatus, reason: str) -> GangStatus:
+    """A gang that already runs with fewer members has more to say than this."""
+    return status if status.created else status.model_copy(update={"message": reason})

@@ -1,0 +1,87 @@
+"""How members find each other: DNS names, ranks and torchrun's variables."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+from regang.kube.pods import Pod
+
+RANK = "regang.io/rank"
+# On a gang's members and on its Service, which selects them by it. The value is the Service's name.
+SERVICE = "regang.io/service"
+
+PORT = 29500
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:20]
+
+
+def service_name(*identity: str) -> str:
+    """Never a name of the user's choosing, which could capture traffic meant for another."""
+    return f"gang-{digest(*identity)}"
+
+
+def number(text: str | None) -> int | None:
+    return int(text) if text and text.isascii() and text.isdecimal() and len(text) < 10 else None
+
+
+def rank_of(pod: Pod) -> int | None:
+    return number(pod.metadata.annotations.get(RANK))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    namespace: str
+    service: str
+    size: int
+    minimum: int
+    attempt: int
+
+    def address(self, rank: int) -> str:
+        return f"rank-{rank}.{self.service}.{self.namespace}.svc"
+
+    def connect(self, spec: dict[str, Any], rank: int) -> None:
+        """Changes a pod's spec in place."""
+        spec["hostname"], spec["subdomain"] = f"rank-{rank}", self.service
+        # On the host's network, ClusterFirst falls back to the node's resolver.
+        if spec.get("hostNetwork") and spec.get("dnsPolicy") in (None, "ClusterFirst"):
+            spec["dnsPolicy"] = "ClusterFirstWithHostNet"
+        for container in spec["containers"] + (spec.get("initContainers") or []):
+            add_variables(container, self._variables(rank, gpus(container)))
+
+    def _variables(self, rank: int, gpus: int) -> dict[str, object]:
+        variables: dict[str, object] = {
+            "REGANG_RANK": rank,
+            "REGANG_SIZE": self.size,
+            "REGANG_ATTEMPT": self.attempt,
+            "PET_NNODES": self.size,
+            "PET_NODE_RANK": rank,
+            "PET_NPROC_PER_NODE": gpus or 1,
+            "PET_MASTER_ADDR": self.address(0),
+            "PET_MASTER_PORT": PORT,
+        }
+        if self.minimum < self.size:
+            # torchrun's default rendezvous waits for a fixed number of nodes.
+            variables |= {
+                "PET_NNODES": f"{self.minimum}:{self.size}",
+                "PET_RDZV_BACKEND": "c10d",
+                "PET_RDZV_ENDPOINT": f"{self.address(0)}:{PORT}",
+                "PET_RDZV_ID": self.service,
+                "PET_RDZV_CONF": f"is_host={int(rank == 0)}",
+                "PET_LOCAL_ADDR": self.address(rank),
+            }
+        return variables
+
+
+def gpus(container: dict[str, Any]) -> int:
+    limits = (container.get("resources") or {}).get("limits") or {}
+    return sum(number(str(count)) or 0 for name, count in limits.items() if name.endswith("/gpu"))
+
+
+def add_variables(container: dict[str, Any], variables: dict[str, object]) -> None:
+    """The container's own values win. Ours come first, so that its values can refer to them."""
+    own = container.get("env") or []
+    taken = {entry.get("name") for entry in own}
+    ours = [{"name": k, "value": str(v)} for k, v in variables.items() if k not in taken]
+    container["env"] = ours + own

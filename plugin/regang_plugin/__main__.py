@@ -1,0 +1,3 @@
+from regang_plugin.main import main
+
+main()

@@ -1,0 +1,129 @@
+"""Answers a call for a gang. Calls repeat, and all that matters is kept in the cluster."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from regang.api import gang
+from regang.api.gang import GangStatus, Phase
+from regang.kube import resources
+from regang.kube.errors import ApiError
+from regang.kube.meta import Object
+from regang_plugin.api import Api
+from regang_plugin.inheritance import NotYet
+from regang_plugin.protocol import Call, Refusal, Reply, final_reply, reply
+from regang_plugin.steps import Step
+from regang_plugin.watching import Progress, Watch
+from regang_plugin.workflow import Workflow
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.6
+_CALLS_A_SECOND = 50
+_TROUBLE_SECONDS = 2
+_ANSWER_WITHIN = 20
+_MENDS = {
+    403: " (has manifests/plugin been applied to this namespace?)",
+    404: " (is regang installed?)",
+}
+
+
+class _Stored(Object):
+    status: dict[str, Any] | None = None
+
+
+@dataclass
+class _Followed:
+    run: str
+    phase: Phase
+
+
+class Executor:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._watch: Watch | None = None
+        self._followed: dict[str, _Followed] = {}
+
+    async def close(self) -> None:
+        if self._watch:
+            self._watch.task.cancel()
+            await asyncio.wait([self._watch.task])
+        await self._api.close()
+
+    async def execute(self, call: Call, body: msgspec.Raw) -> Reply:
+        step = Step(call, body)
+        followed = self._followed.get(step.gang_name)
+        if followed and self._watch and (seen := self._watch.unfinished.get(step.gang_name)):
+            followed.phase = seen.phase
+            return self._unfinished(seen)
+        try:
+            async with asyncio.timeout(_ANSWER_WITHIN):
+                return await self._look_up(step)
+        except NotYet as waiting:
+            return reply(Phase.PENDING, str(waiting), requeue=_POLL_SECONDS)
+        except ApiError as error:
+            trouble = error.message + _MENDS.get(error.status, "")
+        except TimeoutError:
+            trouble = "timed out"
+        log.warning("will ask again for Gang %s: %r", step.gang_name, trouble)
+        phase = followed.phase if followed else Phase.PENDING
+        return reply(phase, f"will ask the API server again: {trouble}", requeue=_TROUBLE_SECONDS)
+
+    async def _look_up(self, step: Step) -> Reply:
+        owner, name = step.workflow, step.gang_name
+        path = resources.GANGS.path(owner.namespace, name)
+        stored = await self._api.find(path, _Stored)
+        if stored is None:
+            step.spec()
+        workflow = await self._api.find(
+            resources.WORKFLOWS.path(owner.namespace, owner.name), Workflow
+        )
+        if workflow is None or workflow.metadata.uid != owner.uid:
+            return reply(Phase.ERROR, f"workflow {owner.name} no longer exists")
+        run = workflow.status.started_at or ""
+        if stored is None:
+            if (followed := self._followed.get(name)) and followed.run == run:
+                return reply(Phase.ERROR, f"Gang {name} was deleted")
+            await self._create(step, workflow)
+            return self._follow(step, run, Progress())
+
+        meta = stored.metadata
+        if not any(reference.uid == owner.uid for reference in meta.owner_references):
+            return reply(Phase.ERROR, f"Gang {name} exists, and belongs to something else")
+        # `argo retry` repeats every name and uid. Only the workflow's start tells its runs apart.
+        if (meta.annotations.get(gang.RUN) or meta.creation_timestamp or "") < run:
+            self._followed.pop(name, None)
+            if not meta.deletion_timestamp:
+                await self._api.delete(path, uid=meta.uid)
+            raise NotYet("waiting for the last run's members to go")
+        known = {field.alias for field in GangStatus.model_fields.values()}
+        status = GangStatus(**{k: v for k, v in (stored.status or {}).items() if k in known})
+        if status.phase.final:
+            self._followed.pop(name, None)
+            return final_reply(status)
+        progress = Progress(status.phase, status.message) if stored.status else Progress()
+        return self._follow(step, run, progress)
+
+    async def _create(self, step: Step, workflow: Workflow) -> None:
+        try:
+            await self._api.create(
+                resources.GANGS.path(step.workflow.namespace), step.gang(workflow)
+            )
+        except ApiError as error:
+            if error.status in (400, 413, 422):
+                raise Refusal(f"the API server refused the Gang: {error.message}") from error
+            raise
+        log.info("created Gang %s for %r", step.gang_name, step.id.node_name)
+
+    def _follow(self, step: Step, run: str, progress: Progress) -> Reply:
+        self._followed[step.gang_name] = _Followed(run, progress.phase)
+        # An agent serves one workflow.
+        self._watch = self._watch or Watch(self._api, step.workflow)
+        return self._unfinished(progress)
+
+    def _unfinished(self, progress: Progress) -> Reply:
+        pause = max(_POLL_SECONDS, len(self._followed) / _CALLS_A_SECOND)
+        return reply(progress.phase, progress.message, requeue=pause)

@@ -1,0 +1,121 @@
+"""Gives a pod template what Argo would give a pod of its own (workflowpod.go).
+
+This happens here, with the namespace's own rights, so the controller lends a Gang nothing.
+"""
+
+import re
+from typing import Any
+
+from regang.api.gang import StepId
+from regang.api.template import PodTemplate
+from regang_plugin import patching
+from regang_plugin.protocol import Refusal
+from regang_plugin.workflow import Workflow
+
+_PLACEMENT = ("nodeSelector", "affinity", "tolerations")
+# The pod's field, and the Workflow's. A step's template uses the pod's name for it.
+_FIELDS = {
+    **{field: field for field in _PLACEMENT},
+    "serviceAccountName": "serviceAccountName",
+    "automountServiceAccountToken": "automountServiceAccountToken",
+    "securityContext": "securityContext",
+    "priorityClassName": "podPriorityClassName",
+    "imagePullSecrets": "imagePullSecrets",
+    "hostNetwork": "hostNetwork",
+    "dnsPolicy": "dnsPolicy",
+    "dnsConfig": "dnsConfig",
+}
+_TAG = re.compile(r"\{\{\s*(=[^}]*|(?:workflow|inputs)\.[^}\s]*)\s*\}\}")
+
+
+class NotYet(Exception):
+    """The Gang cannot be made yet. The text says why."""
+
+
+class Inheritance:
+    def __init__(self, workflow: Workflow, step: dict[str, Any], step_id: StepId) -> None:
+        self._workflow = workflow
+        self._step = step
+        self._variables = workflow.variables()
+        for parameter in (step.get("inputs") or {}).get("parameters") or ():
+            self._variables[f"inputs.parameters.{parameter['name']}"] = parameter.get("value", "")
+        # Argo hands a step to its agent before it saves the Workflow.
+        if "workflowTemplateRef" in workflow.spec and workflow.in_force is workflow.spec:
+            raise NotYet("waiting for Argo to record the workflow's template")
+        self._boundary: dict[str, Any] = {}
+        groups = (each for each in workflow.templates() if "dag" in each or "steps" in each)
+        if any(field in group for group in groups for field in _PLACEMENT):
+            boundary = workflow.boundary(step_id.node_name)
+            if boundary is None:
+                raise NotYet(f"waiting for Argo to record the step {step_id.node_name}")
+            self._boundary = {key: boundary[key] for key in _PLACEMENT if key in boundary}
+
+    def apply(self, template: PodTemplate) -> None:
+        """The nearest setting wins: the pod's, the step's, its DAG's, then the workflow's."""
+        spec, step, workflow = template["spec"], self._step, self._workflow.in_force
+        for field, workflows_field in _FIELDS.items():
+            choices = (step.get(field), self._boundary.get(field), workflow.get(workflows_field))
+            found = next((each for each in choices if each not in (None, "", [], {})), None)
+            if spec.get(field) is None and found is not None:
+                spec[field] = found if found is choices[0] else self._resolved(found, field)
+
+        aliases = self._resolved(workflow.get("hostAliases", []), "hostAliases")
+        if aliases := aliases + (step.get("hostAliases") or []):
+            spec["hostAliases"] = aliases + (spec.get("hostAliases") or [])
+        self._add_volumes(spec)
+
+        shared = self._resolved(workflow.get("podMetadata", {}), "podMetadata")
+        for kind in ("labels", "annotations"):
+            if inherited := shared.get(kind, {}) | (step.get("metadata") or {}).get(kind, {}):
+                own = template["metadata"] = template.get("metadata") or {}
+                own[kind] = inherited | (own.get(kind) or {})
+
+        shared_patch = self._resolved(workflow.get("podSpecPatch"), "podSpecPatch")
+        for patch in filter(None, (shared_patch, step.get("podSpecPatch"))):
+            template["spec"] = patching.apply(template["spec"], patch)
+
+    def _add_volumes(self, spec: dict[str, Any]) -> None:
+        """Only those that a container uses, so that no member waits for a claim that it ignores."""
+        workflow = self._workflow.in_force
+        own = spec.get("volumes") or []
+        containers = spec["containers"] + (spec.get("initContainers") or [])
+        wanted = {
+            use["name"]
+            for container in containers
+            for use in (container.get("volumeMounts") or [])
+            + (container.get("volumeDevices") or [])
+        } - {volume["name"] for volume in own}
+        claims = [
+            {"name": name, "persistentVolumeClaim": {"claimName": "{{workflow.name}}-" + name}}
+            for claim in workflow.get("volumeClaimTemplates", ())
+            if (name := claim.get("metadata", {}).get("name"))
+        ]
+        of_step = self._step.get("volumes") or []
+        for volume in of_step + workflow.get("volumes", []) + claims:
+            if volume["name"] in wanted:
+                wanted.remove(volume["name"])
+                own.append(volume if volume in of_step else self._resolved(volume, "volumes"))
+        if own:
+            spec["volumes"] = own
+
+    def _resolved(self, value: Any, field: str) -> Any:
+        """Argo fills in the step's tags, but the Workflow is stored as it was written."""
+
+        def lookup(tag: re.Match[str]) -> str:
+            if tag[1] not in self._variables:
+                raise Refusal(
+                    f"{field}: a gang cannot inherit {tag[0][:200]} from the workflow; "
+                    "set the field on the step's template, where Argo fills it in"
+                )
+            return self._variables[tag[1]]
+
+        match value:
+            case str():
+                return _TAG.sub(lookup, value)
+            case list():
+                return [self._resolved(each, field) for each in value]
+            case dict():
+                return {
+                    self._resolved(k, field): self._resolved(v, field) for k, v in value.items()
+                }
+        return value

@@ -1,0 +1,106 @@
+"""Reads a step's plugin body, and makes a Gang of it."""
+
+import hashlib
+import math
+from typing import Any
+
+import msgspec
+from pydantic import ValidationError
+
+from regang.api import gang, names
+from regang.api.durations import argo_seconds
+from regang.api.gang import GangSpec, StepId
+from regang.api.template import describe
+from regang.kube import resources
+from regang.kube.meta import Slim
+from regang_plugin.inheritance import Inheritance
+from regang_plugin.protocol import Call, Refusal
+from regang_plugin.workflow import Workflow
+
+MAX_BODY_BYTES = 512 * 1024
+
+
+class _Body(Slim):
+    id: Any = None
+
+
+class Step:
+    """Reads only the id at first, since most calls just ask how a gang is doing."""
+
+    def __init__(self, call: Call, body: msgspec.Raw) -> None:
+        self.workflow = call.workflow.metadata
+        self._template = call.template
+        self._body = body
+        if not (self.workflow.name and self.workflow.namespace and self.workflow.uid):
+            raise Refusal("the call lacks the workflow's name, namespace or uid")
+        if len(body) > MAX_BODY_BYTES:
+            limit = f"{MAX_BODY_BYTES // 1024} KiB"
+            raise Refusal(f"plugin.gang: is larger than {limit}; move data to a volume")
+        text = _decode(body, _Body).id
+        if not isinstance(text, str) or not (parsed := StepId.parse(text)):
+            raise Refusal(
+                'plugin.gang: id: set it to "{{node.name}}/{{retries}}", '
+                "which tells loop items and attempts apart"
+            )
+        self.id = parsed
+        self._id_text = text
+        digest = hashlib.sha256(f"{self.workflow.uid}/{text}".encode()).hexdigest()
+        self.gang_name = f"{self.workflow.name[:40].rstrip('.-')}-{digest[:12]}"
+
+    def spec(self) -> GangSpec:
+        body = _decode(self._body, dict[str, Any])
+        del body["id"]
+        return _validated(body, "plugin.gang")
+
+    def gang(self, workflow: Workflow) -> dict[str, Any]:
+        template = _decode(self._template, dict[str, Any])
+        spec = self.spec().model_dump(exclude_none=True)
+        inheritance = Inheritance(workflow, template, self.id)
+        for holder in spec.get("roles") or [spec]:
+            inheritance.apply(holder["template"])
+        if deadline := template.get("activeDeadlineSeconds"):
+            spec.setdefault("activeDeadlineSeconds", deadline)
+        checked = _validated(spec, "plugin.gang, with what it inherits")
+
+        annotations = {gang.ID: self._id_text, gang.RUN: workflow.status.started_at or ""}
+        if timeout := template.get("timeout"):
+            if (limit := argo_seconds(str(timeout))) is None:
+                raise Refusal("timeout: write a duration such as 90s, 10m or 1h30m")
+            annotations[gang.TIMEOUT] = str(math.ceil(limit))
+        owner = {
+            "apiVersion": resources.WORKFLOWS.api_version,
+            "kind": resources.WORKFLOWS.kind,
+            "name": self.workflow.name,
+            "uid": self.workflow.uid,
+            "controller": True,
+        }
+        labels = {names.ARGO_WORKFLOW: self.workflow.name, gang.WORKFLOW_UID: self.workflow.uid}
+        return {
+            "apiVersion": resources.GANGS.api_version,
+            "kind": resources.GANGS.kind,
+            "metadata": {
+                "name": self.gang_name,
+                "labels": labels,
+                "annotations": annotations,
+                "ownerReferences": [owner],
+            },
+            "spec": checked.model_dump(exclude_none=True),
+        }
+
+
+def _decode(raw: msgspec.Raw, into: Any) -> Any:
+    try:
+        return msgspec.json.decode(raw, type=into)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Refusal(
+            f"plugin.gang: must be a mapping of id, replicas and template: {error}"
+        ) from None
+    except RecursionError:
+        raise Refusal("plugin.gang: is nested too deeply") from None
+
+
+def _validated(spec: dict[str, Any], where: str) -> GangSpec:
+    try:
+        return GangSpec.model_validate(spec)
+    except ValidationError as error:
+        raise Refusal(f"{where}: {describe(error)}") from None

@@ -1,0 +1,88 @@
+"""The parts of a Workflow from which members inherit."""
+
+import gzip
+from typing import Any
+
+import msgspec
+
+from regang.kube.meta import Object, Slim
+
+
+class _Reference(Slim):
+    name: str = ""
+    template: str = ""
+    cluster_scope: bool = False
+
+
+class _Node(Slim):
+    name: str = ""
+    boundary_id: str = msgspec.field(default="", name="boundaryID")
+    template_name: str = ""
+    template_ref: _Reference | None = None
+    template_scope: str = ""
+
+
+class _Parameter(Slim):
+    name: str = ""
+    value: Any = None
+
+
+class _Outputs(Slim):
+    parameters: list[_Parameter] = []
+
+
+class _Status(Slim):
+    started_at: str | None = None
+    nodes: dict[str, _Node] = {}
+    compressed_nodes: bytes = b""
+    offload_node_status_version: str = ""
+    stored_templates: dict[str, dict[str, Any]] = {}
+    stored_workflow_template_spec: dict[str, Any] | None = None
+    outputs: _Outputs = msgspec.field(default_factory=_Outputs)
+
+
+class Workflow(Object):
+    spec: dict[str, Any] = {}
+    status: _Status = msgspec.field(default_factory=_Status)
+
+    @property
+    def in_force(self) -> dict[str, Any]:
+        """The spec, merged with that of a `workflowTemplateRef`."""
+        return self.status.stored_workflow_template_spec or self.spec
+
+    def templates(self) -> list[dict[str, Any]]:
+        return [*self.in_force.get("templates", ()), *self.status.stored_templates.values()]
+
+    def boundary(self, node_name: str) -> dict[str, Any] | None:
+        """The DAG or Steps template around a node. None if Argo has yet to record the node."""
+        nodes = self.status.nodes
+        if packed := self.status.compressed_nodes:
+            nodes = msgspec.json.decode(gzip.decompress(packed), type=dict[str, _Node])
+        node = next((each for each in nodes.values() if each.name == node_name), None)
+        if node is None:
+            return {} if self.status.offload_node_status_version else None
+        around = nodes.get(node.boundary_id, _Node())
+        stored = f"{around.template_scope}/{around.template_name}"
+        if reference := around.template_ref:
+            scope = "cluster" if reference.cluster_scope else "namespaced"
+            stored = f"{scope}/{reference.name}/{reference.template}"
+        local = (t for t in self.in_force.get("templates", ()) if t["name"] == around.template_name)
+        return self.status.stored_templates.get(stored) or next(local, {})
+
+    def variables(self) -> dict[str, str]:
+        meta, spec = self.metadata, self.in_force
+        found = {
+            "name": meta.name,
+            "namespace": meta.namespace,
+            "uid": meta.uid,
+            "creationTimestamp": meta.creation_timestamp,
+            "serviceAccountName": spec.get("serviceAccountName", ""),
+            "mainEntrypoint": spec.get("entrypoint"),
+            "priority": spec.get("priority"),
+            **{f"labels.{key}": value for key, value in meta.labels.items()},
+            **{f"annotations.{key}": value for key, value in meta.annotations.items()},
+            **{f"outputs.parameters.{p.name}": p.value for p in self.status.outputs.parameters},
+        }
+        for parameter in spec.get("arguments", {}).get("parameters", ()):
+            found[f"parameters.{parameter['name']}"] = parameter.get("value")
+        return {f"workflow.{key}": str(value) for key, value in found.items() if value is not None}

@@ -1,0 +1,13 @@
+"""Durations as Argo reads them."""
+
+import re
+
+_UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001, "": 1}
+
+
+def argo_seconds(duration: str) -> float | None:
+    """A number of seconds, or Go's notation, such as 1h30m or 1.5s. None for anything else."""
+    parts = re.findall(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|h|m|s|$)", duration[:64])
+    if not parts or "".join(count + unit for count, unit in parts) != duration:
+        return None
+    return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in parts)

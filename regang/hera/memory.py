@@ -1,0 +1,13 @@
+"""Shared memory, which NCCL and data loaders need far more of than a container's 64 MiB."""
+
+from typing import Any
+
+from hera.workflows import EmptyDirVolume
+
+
+def with_shm(volumes: Any, size: str | None) -> Any:
+    """Takes and returns a template's `volumes`: none, one or a list."""
+    if size is None:
+        return volumes
+    shm = EmptyDirVolume(name="shm", mount_path="/dev/shm", medium="Memory", size_limit=size)
+    return [*(volumes if isinstance(volumes, list | tuple) else filter(None, [volumes])), shm]

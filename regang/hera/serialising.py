@@ -1,0 +1,86 @@
+"""Keeps one workflow's plugin bodies from drawing warnings.
+
+Hera's model of a plugin has no fields, so it drops a body. A plain dict in its place is written
+out whole, but pydantic warns of the wrong type. Only the workflow that holds a Gang is changed here.
+"""
+
+import contextlib
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from types import MethodType
+from typing import Any
+
+from hera.workflows import Workflow
+from pydantic import BaseModel
+
+_SENDERS = ("create", "lint", "update", "async_create", "async_lint", "async_update")
+
+
+def keep_quiet(workflow: Workflow) -> None:
+    methods = {"build": _build} | {
+        name: _sender(getattr(type(workflow), name)) for name in _SENDERS if hasattr(workflow, name)
+    }
+    for name, method in methods.items():
+        setattr(workflow, name, MethodType(method, workflow))
+
+
+def _build(workflow: Workflow) -> Any:
+    return _quiet(type(workflow).build(workflow))
+
+
+def _quiet(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        value = copy.copy(value)
+        object.__setattr__(value, "__class__", _quiet_kind(type(value)))
+    return value
+
+
+@functools.cache
+def _quiet_kind(kind: type[BaseModel]) -> type[BaseModel]:
+    dumps = {
+        name: functools.partialmethod(getattr(kind, name), warnings=False)
+        for name in ("model_dump", "model_dump_json")
+    }
+    return type(kind.__name__, (kind,), dumps | {"__module__": __name__})
+
+
+def _sender(send: Callable[..., Any]) -> Callable[..., Any]:
+    """Hera wraps the built workflow in a request, which its service then serialises."""
+
+    def now(workflow: Workflow, *args: Any, **kwargs: Any) -> Any:
+        with _quiet_service(workflow):
+            return send(workflow, *args, **kwargs)
+
+    async def later(workflow: Workflow, *args: Any, **kwargs: Any) -> Any:
+        with _quiet_service(workflow):
+            return await send(workflow, *args, **kwargs)
+
+    return later if inspect.iscoroutinefunction(send) else now
+
+
+@contextlib.contextmanager
+def _quiet_service(workflow: Any) -> Iterator[None]:
+    service = workflow.workflows_service
+    workflow.workflows_service = _QuietService(service)
+    try:
+        yield
+    finally:
+        workflow.workflows_service = service
+
+
+class _QuietService:
+    def __init__(self, service: object) -> None:
+        self._service = service
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Hera asserts its service's type."""
+        return self._service.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._service, name)
+        if not callable(found):
+            return found
+        return lambda *args, **kwargs: found(*map(_quiet, args), **kwargs)
