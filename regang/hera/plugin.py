@@ -69,15 +69,15 @@ class Gang(Container):
                 f"Gang {self.name}: a plugin step has no artifacts, and no output but its result; "
                 "use @gang, or a volume"
             )
+        roles = [
+            {"name": role.name, "replicas": role.replicas, "template": self._pod(role)}
+            for role in self.roles or ()
+        ]
         body = {
             "id": "{{node.name}}/{{retries}}",
             "replicas": self.replicas,
             "template": None if self.roles else self._pod(Role(name="member")),
-            "roles": self.roles
-            and [
-                {"name": role.name, "replicas": role.replicas, "template": self._pod(role)}
-                for role in self.roles
-            ],
+            "roles": roles or None,
             "minMember": self.min_member,
             "succeedWhen": self.succeed_when,
             "scheduleTimeout": self.schedule_timeout,

@@ -1,7 +1,7 @@
 """Keeps one workflow's plugin bodies from drawing warnings.
 
 Hera's model of a plugin has no fields, so it drops a body. A plain dict in its place is written
-out whole, but pydantic warns of the wrong type. Only the workflow that holds a Gang is changed here.
+out whole, but pydantic warns of the wrong type. Only a workflow with a Gang is changed.
 """
 
 import contextlib
@@ -12,28 +12,42 @@ from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
-from hera.workflows import Workflow
+from hera.workflows import ClusterWorkflowTemplate, Workflow, WorkflowTemplate, models
 from pydantic import BaseModel
 
 _SENDERS = ("create", "lint", "update", "async_create", "async_lint", "async_update")
 
 
 def keep_quiet(workflow: Workflow) -> None:
-    methods = {"build": _build} | {
+    methods: dict[str, Callable[..., Any]] = {"build": _build} | {
         name: _sender(getattr(type(workflow), name)) for name in _SENDERS if hasattr(workflow, name)
     }
+    if isinstance(workflow, WorkflowTemplate):
+        methods["_get_as_workflow"] = _get_as_workflow
     for name, method in methods.items():
         setattr(workflow, name, MethodType(method, workflow))
 
 
 def _build(workflow: Workflow) -> Any:
+    if isinstance(workflow, ClusterWorkflowTemplate):
+        # Its own build validates the result again, which would drop the body.
+        return _quiet(models.ClusterWorkflowTemplate(**dict(WorkflowTemplate.build(workflow))))
     return _quiet(type(workflow).build(workflow))
+
+
+def _get_as_workflow(template: WorkflowTemplate, generate_name: str | None) -> Workflow:
+    """`create_as_workflow` goes through `from_dict`, which drops the body."""
+    workflow = WorkflowTemplate._get_as_workflow(template, generate_name)
+    workflow.templates = list(template._build_templates() or ())
+    keep_quiet(workflow)
+    return workflow
 
 
 def _quiet(value: Any) -> Any:
     if isinstance(value, BaseModel):
+        kind: type = type(value)
         value = copy.copy(value)
-        object.__setattr__(value, "__class__", _quiet_kind(type(value)))
+        object.__setattr__(value, "__class__", _quiet_kind(kind))
     return value
 
 
@@ -43,6 +57,7 @@ def _quiet_kind(kind: type[BaseModel]) -> type[BaseModel]:
         name: functools.partialmethod(getattr(kind, name), warnings=False)
         for name in ("model_dump", "model_dump_json")
     }
+    dumps["json"] = dumps["model_dump_json"]
     return type(kind.__name__, (kind,), dumps | {"__module__": __name__})
 
 

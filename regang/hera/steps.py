@@ -4,12 +4,13 @@ import contextvars
 import copy
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from hera.workflows import Script, Workflow, models
 from hera.workflows._context import _context
 from hera.workflows._meta_mixins import CallableTemplateMixin
+from hera.workflows._mixins import TemplateMixin
 
 from regang.api import names
 from regang.api.durations import argo_seconds
@@ -60,10 +61,16 @@ def gang(
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         source = function.__func__ if isinstance(function, staticmethod) else function
-        arguments = {"name": source.__name__.replace("_", "-"), "source": source} | script
-        # In an empty context, so that Hera does not add the Script itself to an open workflow.
-        member = contextvars.Context().run(lambda: Script(**arguments))
-        whole = _Whole(member.name or "", source, member, str(replicas), annotations)
+        arguments: dict[str, Any] = {"name": source.__name__.replace("_", "-"), **script}
+
+        def define() -> _Whole:
+            member = Script(source=source, **arguments)
+            return _Whole(
+                name=member.name, script=member, size=str(replicas), annotations=annotations
+            )
+
+        # In an empty context, since Hera adds each new template to the workflow that is open.
+        whole = contextvars.Context().run(define)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -75,21 +82,24 @@ def gang(
     return decorate
 
 
-@dataclass
-class _Whole(CallableTemplateMixin):
+@dataclass(kw_only=True)
+class _Whole(TemplateMixin, CallableTemplateMixin):
     """The DAG, and not Steps, which would turn a member's Error into Failed."""
 
-    name: str
-    source: Callable[..., Any]
     script: Script
     size: str
-    annotations: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def source(self) -> object:
+        """From this, Hera works out the arguments of a loop."""
+        return self.script.source
 
     def add(self, *args: Any, **kwargs: Any) -> Any:
-        workflow, *around = _context.pieces or ()
+        workflow, *around = _context.pieces or []
         if not isinstance(workflow, Workflow):
             raise SyntaxError(f"{self.name} is not under a Workflow")
-        for template in (self, _Member(self, first=True), _Member(self, first=False)):
+        templates: list[Any] = [self, _Member(self, first=True), _Member(self, first=False)]
+        for template in templates:
             if all(getattr(each, "name", None) != template.name for each in workflow.templates):
                 workflow.templates.append(template)
         return self(*args, **kwargs) if around else None
@@ -149,8 +159,8 @@ class _Member:
         whole = self.whole
         script = whole.built_script()
         given = script.metadata or models.Metadata()
-        labels = {names.GANG: whole.name[:63].rstrip("-"), names.GANG_SIZE: whole.size}
-        annotations = whole.annotations | ({"regang.io/rank": "0"} if self.first else {})
+        labels = {names.GANG: str(whole.name)[:63].rstrip("-"), names.GANG_SIZE: whole.size}
+        annotations = (whole.annotations or {}) | ({"regang.io/rank": "0"} if self.first else {})
         if script.inputs and script.inputs.parameters:
             script.inputs.parameters = [
                 models.Parameter(name=each.name) for each in script.inputs.parameters
