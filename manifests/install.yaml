@@ -444,7 +444,41 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [regang]
     verbs: [list, watch, patch, delete]
-  
+  # Binding pods that name this scheduler.
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  # Saying why a pod waits, and why it is being ended.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # Checking a bind whose reply was lost; preemption; rolling back a half-bound gang.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, delete]
+  # Where a pod's volumes are, and binding the claims that wait for their first consumer.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch, patch]
+  # Where volumes can be made, and how many each node can attach.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  # Preemption spares the pods that a budget protects.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # Gangs that are declared for Coscheduling or for Volcano, and their status.
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups/status]
+    verbs: [patch]
+  # Volcano's older CRDs keep the status in the object itself.
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [patch]
   # Run Gangs, and report how they fare.
   - apiGroups: [regang.io]
     resources: [gangs]

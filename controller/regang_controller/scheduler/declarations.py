@@ -1,0 +1,173 @@
+"""Every way of declaring a gang, read into one type."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from regang.api import names
+from regang.kube.meta import Object, Slim
+from regang.kube.pods import Pod
+from regang.kube.resources import Resource
+from regang_controller.scheduler import membership
+from regang_controller.scheduler.membership import GangKey, Source
+from regang_controller.scheduler.planning.demand import Topology
+
+LARGEST_GANG = 10_000
+
+POD_GROUPS = {
+    Source.COSCHEDULING: Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
+    Source.VOLCANO: Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"),
+}
+
+# The reasons of a waiting pod. Autoscalers add nodes for the first alone.
+UNSCHEDULABLE = "Unschedulable"
+WAITING_FOR_GANG = "WaitingForGang"
+WAITING_FOR_VOLUMES = "WaitingForVolumes"
+UNSUPPORTED = "Unsupported"
+BIND_REFUSED = "BindRefused"
+
+
+class Obstacle(NamedTuple):
+    """Something that more nodes would not cure."""
+
+    reason: str
+    text: str
+
+
+class NetworkTopology(Slim):
+    mode: str = "hard"
+
+
+class PodGroupSpec(Slim):
+    min_member: int = 0
+    min_task_member: dict[str, int] = msgspec.field(default_factory=dict)
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[Slim, ...] = ()
+
+
+class PodGroupStatus(Slim):
+    phase: str = ""
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    schedule_start_time: str | None = None
+
+
+class PodGroup(Object):
+    spec: PodGroupSpec = msgspec.field(default_factory=PodGroupSpec)
+    status: PodGroupStatus = msgspec.field(default_factory=PodGroupStatus)
+
+    @property
+    def minimum(self) -> int:
+        return max(self.spec.min_member, sum(self.spec.min_task_member.values()), 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    minimum: int = 1
+    roles: Mapping[str, int] = field(default_factory=dict)
+    topology: Topology | None = None
+    timeout: float | None = None
+    succeeded: int = 0
+    """Members on record as having succeeded, whether or not their pods remain."""
+
+
+_ALONE = Declaration()
+
+
+def declare(key: GangKey, pods: Collection[Pod], group: PodGroup | None) -> Declaration | Obstacle:
+    """From the gang's unfinished members and, if it has one, its PodGroup."""
+    if key.source is Source.ALONE:
+        return _ALONE
+    try:
+        topology = _topology(pods)
+        if key.source is Source.LABELS:
+            declared = Declaration(_size(pods), {}, topology, _timeout(pods))
+        elif group is None:
+            api = POD_GROUPS[key.source].api_version
+            return Obstacle(WAITING_FOR_GANG, f"its PodGroup ({api}) does not exist")
+        else:
+            _refuse_unmodelled(group.spec)
+            roles, succeeded = group.spec.min_task_member, group.status.succeeded
+            declared = Declaration(group.minimum, roles, topology, _timeout(pods), succeeded)
+        if (size := max(declared.minimum, len(pods))) > LARGEST_GANG:
+            raise ValueError(f"{size} pods are more than the limit of {LARGEST_GANG}")
+    except ValueError as error:
+        return Obstacle(UNSUPPORTED, str(error))
+    return declared
+
+
+def role_of(pod: Pod) -> str:
+    meta, key = pod.metadata, membership.VOLCANO_ROLE
+    return meta.annotations.get(key) or meta.labels.get(key, "")
+
+
+def required_members(
+    roles: Mapping[str, int], pending: Sequence[Pod], present: Collection[str]
+) -> set[str] | Obstacle:
+    """The uids that must be among those bound, given the roles of the members already placed."""
+    marked = membership.REQUIRED
+    required = {p.metadata.uid for p in pending if p.metadata.annotations.get(marked) == "true"}
+    if roles:
+        have = Counter(present)
+        for pod in pending:
+            if have[role := role_of(pod)] < roles.get(role, 0):
+                have[role] += 1
+                required.add(pod.metadata.uid)
+        for role, count in roles.items():
+            if have[role] < count:
+                text = f"{have[role]} of {count} pods of the task {role[:63]!r} exist"
+                return Obstacle(WAITING_FOR_GANG, text)
+    return required
+
+
+def _agreed(values: set[str | None], what: str) -> str | None:
+    if len(given := sorted(filter(None, values))) > 1:
+        raise ValueError(f"its pods disagree on {what}: {given[0][:63]!r} and {given[1][:63]!r}")
+    return given[0] if given else None
+
+
+def _annotation(pods: Collection[Pod], key: str) -> str | None:
+    return _agreed({pod.metadata.annotations.get(key) for pod in pods}, key)
+
+
+def _size(pods: Collection[Pod]) -> int:
+    size = _agreed({pod.metadata.labels.get(names.GANG_SIZE) for pod in pods}, names.GANG_SIZE)
+    if size is None:
+        raise ValueError(f"its pods lack the label {names.GANG_SIZE}")
+    if not size.isdecimal() or int(size) < 1:
+        raise ValueError(f"{names.GANG_SIZE} must be a whole number above 0, not {size!r}")
+    return int(size)
+
+
+def _topology(pods: Collection[Pod]) -> Topology | None:
+    if key := _annotation(pods, membership.TOPOLOGY_REQUIRED):
+        return Topology(key[:317], required=True)
+    if key := _annotation(pods, membership.TOPOLOGY_PREFERRED):
+        return Topology(key[:317], required=False)
+    return None
+
+
+def _timeout(pods: Collection[Pod]) -> float | None:
+    if (text := _annotation(pods, membership.SCHEDULE_TIMEOUT)) is None:
+        return None
+    seconds = float(text) if text.replace(".", "", 1).isdecimal() else math.nan
+    if not 0 < seconds < 2**31:
+        raise ValueError(
+            f"{membership.SCHEDULE_TIMEOUT} must be seconds above 0, not {text[:63]!r}"
+        )
+    return seconds
+
+
+def _refuse_unmodelled(spec: PodGroupSpec) -> None:
+    if spec.network_topology and spec.network_topology.mode != "soft":
+        raise ValueError(
+            "regang does not model its PodGroup's networkTopology; "
+            f"annotate the pods with {membership.TOPOLOGY_REQUIRED} instead"
+        )
+    if spec.sub_group_policy:
+        raise ValueError("regang does not model its PodGroup's subGroupPolicy")

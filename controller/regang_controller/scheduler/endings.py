@@ -1,0 +1,72 @@
+"""Ending pods: a preemptor's victims, a half-bound gang, or one that has waited too long."""
+
+import logging
+from typing import Any, NamedTuple
+
+from regang.kube.client import STRATEGIC, tolerating
+from regang.kube.meta import timestamp
+from regang.kube.pods import Pod
+from regang.kube.resources import PODS
+from regang_controller.cluster import Term
+from regang_controller.scheduler import metrics
+from regang_controller.workqueue import WorkQueue
+
+log = logging.getLogger(__name__)
+
+# The reasons of the DisruptionTarget condition. Jobs' failure policies know the first.
+PREEMPTED = "PreemptionByScheduler"
+HALF_BOUND = "RegangHalfBound"
+TIMED_OUT = "RegangScheduleTimeout"
+
+_EVENT_REASONS = {PREEMPTED: "Preempted", HALF_BOUND: "HalfBound", TIMED_OUT: "ScheduleTimeout"}
+
+
+class Ending(NamedTuple):
+    pod: Pod
+    reason: str
+    message: str
+    at: float
+
+
+class Endings:
+    def __init__(self, term: Term) -> None:
+        self._term = term
+        self.doomed: dict[str, Ending] = {}
+        """By uid, until the pod is gone or has finished."""
+        self._queue = WorkQueue("scheduler-endings", self._carry_out)
+
+    def end(self, pod: Pod, reason: str, message: str) -> None:
+        if (uid := pod.metadata.uid) not in self.doomed:
+            self.doomed[uid] = Ending(pod, reason, message[:1024], self._term.cluster.clock())
+            self._queue.add(uid)
+
+    async def run(self) -> None:
+        await self._queue.run(workers=16)
+
+    async def _carry_out(self, uid: str) -> None:
+        if (ending := self.doomed.get(uid)) is None:
+            return
+        pod = self._term.cluster.pods.get(*ending.pod.key)
+        if pod is None or pod.metadata.uid != uid or pod.finished:
+            return
+        client, reason, message = self._term.client, ending.reason, ending.message
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": reason,
+            "message": message,
+            "lastTransitionTime": timestamp(ending.at),
+        }
+        status: dict[str, Any] = {"conditions": [condition]}
+        # A pod that is on no node has no kubelet to report its end, and nothing to stop.
+        in_place = reason == TIMED_OUT and not pod.spec.node_name
+        if in_place:
+            status |= {"phase": "Failed", "reason": reason, "message": message}
+        patch = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status}
+        with tolerating(404):
+            await client.patch(PODS.path(*pod.key, "status"), patch, content_type=STRATEGIC)
+        if not in_place:
+            await client.delete(PODS.path(*pod.key), uid=uid)
+        log.info("ended %s: %s", "/".join(pod.key), message)
+        metrics.ENDED.labels(reason).inc()
+        self._term.events.emit(PODS, pod.metadata, _EVENT_REASONS[reason], message)

@@ -1,0 +1,76 @@
+"""Room that is kept for pods which are not on their nodes yet."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import msgspec
+
+from regang.kube.pods import Pod
+from regang_controller.scheduler.planning.occupancy import Resident
+from regang_controller.scheduler.planning.steps import Steps
+from regang_controller.scheduler.snapshot import Snapshot
+
+
+class Purpose(Enum):
+    NOMINATION = auto()
+    """Victims are draining, for a gang of ours or for another scheduler's pod."""
+    VOLUMES = auto()
+    RESERVATION = auto()
+
+
+@dataclass(eq=False, frozen=True)
+class Hold:
+    purpose: Purpose
+    priority: int
+    places: list[Resident]
+
+    @classmethod
+    def of(cls, purpose: Purpose, priority: int, places: list[Resident]) -> "Hold":
+        return cls(purpose, priority, [msgspec.structs.replace(p, nominee=True) for p in places])
+
+    def outline(self) -> set[tuple[str, int]]:
+        return {(each.pod.metadata.uid, each.row) for each in self.places}
+
+
+class Holds:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.by_owner: dict[Hashable, Hold] = {}
+
+    def put(self, owner: Hashable, hold: Hold | None) -> None:
+        old = self.by_owner.pop(owner, None)
+        if hold:
+            self.by_owner[owner] = hold
+            for resident in hold.places:
+                self._snapshot.occupancy.add(resident)
+        if old:
+            for resident in old.places:
+                self._snapshot.occupancy.remove(resident)
+                self._snapshot.tidy(resident.row)
+            if not hold or old.outline() - hold.outline():
+                self._snapshot.changes.freed = True
+
+    def on_foreign_pod(self, uid: str, pod: Pod | None) -> None:
+        """To take the room that another scheduler has cleared would make it evict again."""
+        hold = None
+        if pod and (node := pod.status.nominated_node_name):
+            if not (pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp):
+                place = self._snapshot.resident_for(pod, node)
+                hold = Hold.of(Purpose.NOMINATION, pod.spec.priority, [place])
+        self.put(uid, hold)
+
+    def lift(self, gives_way: Callable[[Hashable, Hold], bool]) -> Steps[list[Resident]]:
+        """Takes those holds out of the occupancy, until `restore`."""
+        lifted = []
+        for owner, hold in self.by_owner.items():
+            for resident in hold.places if gives_way(owner, hold) else ():
+                self._snapshot.occupancy.remove(resident)
+                lifted.append(resident)
+                yield
+        return lifted
+
+    def restore(self, lifted: list[Resident]) -> Steps[None]:
+        for resident in lifted:
+            self._snapshot.occupancy.add(resident)
+            yield

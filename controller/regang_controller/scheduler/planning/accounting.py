@@ -1,0 +1,57 @@
+"""What a pod costs its node, counted as kube-scheduler and the kubelet count it."""
+
+from collections import Counter
+
+from regang.kube.pods import Pod, is_device
+from regang.kube.podspec import Container, Quantities
+from regang.kube.quantity import amount
+
+Requests = tuple[tuple[str, int], ...]
+"""Amounts by resource, devices first."""
+
+# Far above any real node, and low enough that a node's pods add up within an int64.
+LARGEST = 2**52
+
+
+def is_sidecar(init_container: Container) -> bool:
+    return init_container.restart_policy == "Always"
+
+
+def amounts(quantities: Quantities | None) -> Counter[str]:
+    return Counter({name: amount(name, value) for name, value in (quantities or {}).items()})
+
+
+def requests_of(pod: Pod) -> Requests:
+    spec, status = pod.spec, pod.status
+    resize = pod.condition("PodResizePending")
+    infeasible = resize is not None and resize.reason == "Infeasible"
+    granted = {
+        each.name: amounts(each.resources.requests) | amounts(each.allocated_resources)
+        for each in status.init_container_statuses + status.container_statuses
+        if each.resources is not None
+    }
+
+    def while_running(container: Container) -> Counter[str]:
+        asked = amounts(container.resources.requests)
+        if container.name not in granted:
+            return asked
+        return granted[container.name] if infeasible else asked | granted[container.name]
+
+    sidecars: Counter[str] = Counter()
+    starting: Counter[str] = Counter()
+    for container in spec.init_containers:
+        if is_sidecar(container):
+            sidecars += while_running(container)
+        else:
+            starting |= sidecars + amounts(container.resources.requests)
+    total = sum(map(while_running, spec.containers), sidecars) | starting
+    if spec.resources:
+        for name, value in amounts(spec.resources.requests).items():
+            if name in ("cpu", "memory") or name.startswith("hugepages-"):
+                total[name] = value
+    total += amounts(spec.overhead) + Counter(pods=1)
+    return tuple((name, min(total[name], LARGEST)) for name in sorted(total, key=_devices_first))
+
+
+def _devices_first(resource: str) -> tuple[bool, bool, str]:
+    return not is_device(resource), resource == "pods", resource

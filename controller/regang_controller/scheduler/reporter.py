@@ -1,0 +1,188 @@
+"""Telling each waiting pod why it waits. These writes give way to binds."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+
+from regang.kube.client import STRATEGIC
+from regang.kube.errors import ApiError
+from regang.kube.meta import Key, Meta, timestamp
+from regang.kube.pods import Pod
+from regang.kube.resources import PODS
+from regang_controller.cluster import Term
+from regang_controller.scheduler.declarations import WAITING_FOR_GANG
+from regang_controller.scheduler.gang import Gang
+
+log = logging.getLogger(__name__)
+
+_WRITERS = 8
+_PAUSE_WHILE_BINDING = 0.4
+_LONGEST_DELAY = 30.0
+_MESSAGE_LIMIT = 1024
+
+
+@dataclass(frozen=True)
+class Report:
+    reason: str
+    message: str
+    blocker: Hashable
+    """The message without its figures. A change of this is news, and gets an Event."""
+    pods: Mapping[str, Key]
+    """By uid."""
+    nominated: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class _Story:
+    latest: Report
+    published: Report | None = None
+    published_at: float = 0.0
+    delay: float = 1.0
+    timer: asyncio.TimerHandle | None = None
+    announced: dict[str, Hashable] = field(default_factory=dict)
+
+
+class Reporter:
+    def __init__(self, term: Term, binding: Callable[[], bool]) -> None:
+        self._term = term
+        self._binding = binding
+        self.stories: dict[Gang, _Story] = {}
+        self._due: OrderedDict[str, OrderedDict[str, Gang]] = OrderedDict()
+        self._wanted = asyncio.Event()
+        self._scheduled: deque[tuple[Meta, str]] = deque(maxlen=5000)
+        self._news = asyncio.Event()
+
+    def waits(self, gang: Gang, report: Report) -> None:
+        """A new blocker is told at once. New figures are told ever less often while they churn."""
+        story = self.stories.setdefault(gang, _Story(report))
+        story.latest, told = report, story.published
+        quiet_for = time.monotonic() - story.published_at
+        if report.reason == WAITING_FOR_GANG:
+            # Most gangs are complete within a second, and then need never be written to.
+            wait = max(story.delay - quiet_for, 1)
+        elif (
+            told is None or told.blocker != report.blocker or told.pods.keys() != report.pods.keys()
+        ):
+            wait = 0
+        else:
+            wait = story.delay - quiet_for
+        if told == report:
+            return
+        if wait <= 0:
+            self._publish(gang, story)
+        elif story.timer is None:
+            story.timer = asyncio.get_running_loop().call_later(wait, self._publish, gang, story)
+
+    def forget(self, gang: Gang) -> None:
+        if (story := self.stories.pop(gang, None)) and story.timer:
+            story.timer.cancel()
+
+    def check(self, gang: Gang, pod: Pod) -> None:
+        """For each new version of a waiting pod, since our write may have lost a race with it."""
+        story, uid = self.stories.get(gang), pod.metadata.uid
+        if story and story.published and uid in story.published.pods:
+            if not _says(pod, story.published):
+                self._enqueue(gang, uid)
+
+    def scheduled(self, about: Meta, message: str) -> None:
+        self._scheduled.append((about, message))
+        self._news.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._announce_binds())
+            for _ in range(_WRITERS):
+                tasks.create_task(self._write_conditions())
+
+    def _publish(self, gang: Gang, story: _Story) -> None:
+        if story.timer:
+            story.timer.cancel()
+        now = time.monotonic()
+        calm = now - story.published_at > 2 * story.delay
+        story.delay = 1.0 if calm else min(2 * story.delay, _LONGEST_DELAY)
+        story.published, story.published_at, story.timer = story.latest, now, None
+        story.announced = {k: v for k, v in story.announced.items() if k in story.latest.pods}
+        for uid in story.latest.pods:
+            self._enqueue(gang, uid)
+
+    def _enqueue(self, gang: Gang, uid: str) -> None:
+        self._due.setdefault(gang.key.namespace, OrderedDict())[uid] = gang
+        self._wanted.set()
+
+    def _next(self) -> tuple[str, Gang]:
+        """Namespaces take turns."""
+        namespace, due = self._due.popitem(last=False)
+        entry = due.popitem(last=False)
+        if due:
+            self._due[namespace] = due
+        return entry
+
+    async def _write_conditions(self) -> None:
+        while True:
+            self._wanted.clear()
+            if not self._due:
+                await self._wanted.wait()
+            await asyncio.sleep(_PAUSE_WHILE_BINDING if self._binding() else 0)
+            if self._due:
+                uid, gang = self._next()
+                try:
+                    await self._write(gang, uid)
+                except ApiError as error:
+                    log.debug("cannot mark a pod of %s: %s", gang.key, error)
+                    if error.transient:
+                        self._enqueue(gang, uid)
+                        await asyncio.sleep(0.5)
+
+    async def _write(self, gang: Gang, uid: str) -> None:
+        story = self.stories.get(gang)
+        if story is None or (report := story.published) is None or uid not in report.pods:
+            return
+        pod = self._term.cluster.pods.get(*report.pods[uid])
+        if pod is None or pod.metadata.uid != uid or pod.spec.node_name or pod.finished:
+            return
+        if _says(pod, report):
+            story.announced[uid] = report.blocker
+            return
+        message = report.message[:_MESSAGE_LIMIT]
+        condition = {
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": report.reason,
+            "message": message,
+        }
+        if (before := pod.condition("PodScheduled")) is None or not before.last_transition_time:
+            condition["lastTransitionTime"] = timestamp(self._term.cluster.clock())
+        patch = {
+            # Without the version, this could land on a pod that has since been bound.
+            "metadata": {"resourceVersion": pod.metadata.resource_version},
+            "status": {"conditions": [condition], "nominatedNodeName": report.nominated.get(uid)},
+        }
+        await self._term.client.patch(PODS.path(*pod.key, "status"), patch, content_type=STRATEGIC)
+        if story.announced.get(uid) != report.blocker:
+            story.announced[uid] = report.blocker
+            self._term.events.emit(PODS, pod.metadata, "FailedScheduling", message)
+
+    async def _announce_binds(self) -> None:
+        while True:
+            await self._news.wait()
+            await asyncio.sleep(0.25)
+            self._news.clear()
+            while self._scheduled and not self._binding():
+                about, message = self._scheduled.popleft()
+                self._term.events.emit(PODS, about, "Scheduled", message, warning=False)
+                await asyncio.sleep(0.004)
+            if self._scheduled:
+                self._news.set()
+
+
+def _says(pod: Pod, report: Report) -> bool:
+    condition = pod.condition("PodScheduled")
+    return (
+        condition is not None
+        and (condition.reason, condition.message)
+        == (report.reason, report.message[:_MESSAGE_LIMIT])
+        and pod.status.nominated_node_name == report.nominated.get(pod.metadata.uid, "")
+    )
