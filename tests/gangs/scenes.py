@@ -1,9 +1,15 @@
 """Gangs and workflows as plain objects, and ways to look at them."""
 
+from regang_sandbox.nodes.outcomes import Exit
 from regang_sandbox.waiting import until
 
 GPU = "nvidia.com/gpu"
 ON_ERROR = {"retryPolicy": "OnError", "limit": "2"}
+FIRST_TRY_HANGS = "[ $REGANG_ATTEMPT != 0 ] || sleep infinity"
+PEER_LOST = Exit(
+    1, log="RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer\n"
+)
+STOP_SECONDS = "sandbox.regang.io/stop-seconds"
 FINAL = ("Succeeded", "Failed", "Error")
 
 
@@ -31,6 +37,14 @@ def gang(name, replicas=2, script="sleep infinity", gpus=1, **spec):
 def plugin_step(name="train", replicas=2, script="sleep infinity", body=None, **fields):
     spec = gang(name, replicas, script, **(body or {}))["spec"]
     return {"name": name, "plugin": {"gang": {"id": "{{node.name}}/{{retries}}", **spec}}, **fields}
+
+
+def step_gang(size, script="sleep infinity", **dag):
+    """The two templates of a gang of steps, as they are written by hand."""
+    labels = {"regang.io/gang": "train", "regang.io/gang-size": str(size)}
+    loop = {"name": "member", "template": "member", "withSequence": {"count": size}}
+    member = {"name": "member", "metadata": {"labels": labels}, "container": container(script)}
+    return {"name": "train", "dag": {"tasks": [loop]}, **dag}, member
 
 
 def workflow(name, *templates, **spec):

@@ -108,9 +108,12 @@ def test_the_body_survives_an_async_create(server):
         async with AsyncWorkflowsService(host=server.url) as service:
             with Workflow(name="w", namespace="team", workflows_service=service) as workflow:
                 trainer()
-            await workflow.async_create()
+            await workflow.async_create(wait=False)
 
-    asyncio.run(create())
+    with warnings.catch_warnings():
+        # Hera itself hands its request to httpx in a deprecated way.
+        warnings.filterwarnings("ignore", "Use 'content=")
+        asyncio.run(create())
     assert train_template(server.received)["plugin"] == {"gang": BODY}
 
 
@@ -152,7 +155,9 @@ def test_roles_take_what_they_do_not_set_from_the_gang():
         command=["serve"],
         roles=[
             Role(name="launcher", command=["mpirun"], env={"B": "2"}),
-            Role(name="worker", replicas="3", resources=Resources(gpus=8), node_selector={"a": "b"}),
+            Role(
+                name="worker", replicas="3", resources=Resources(gpus=8), node_selector={"a": "b"}
+            ),
         ],
         succeed_when="launcher",
         min_member=2,

@@ -40,7 +40,9 @@ class Plugin:
         return self.client.post("/api/v1/template.execute", content=content, headers=headers)
 
     def call(self, template):
-        response = self.send(json.dumps({"workflow": {"metadata": self.owner}, "template": template}))
+        response = self.send(
+            json.dumps({"workflow": {"metadata": self.owner}, "template": template})
+        )
         assert response.status_code == 200
         return response.json()
 

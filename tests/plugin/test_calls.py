@@ -58,7 +58,13 @@ def test_loop_items_and_attempts_get_gangs_of_their_own(plugin):
             {
                 "phase": "Failed",
                 "message": "m",
-                "cause": {"at": 1, "infrastructure": False, "rule": "", "message": "", "exitCode": 3},
+                "cause": {
+                    "at": 1,
+                    "infrastructure": False,
+                    "rule": "",
+                    "message": "",
+                    "exitCode": 3,
+                },
             },
             {"phase": "Failed", "message": "m", "outputs": {"exitCode": "3"}},
         ),
