@@ -18,8 +18,7 @@ def is_device(resource: str) -> bool:
 
 @cache
 def _amount(resource: str, quantity: str) -> int:
-    amount = parse_quantity(quantity)  # type: ignore[no-untyped-call]
-    return int(amount * (1000 if resource == "cpu" else 1))
+    return int(parse_quantity(quantity) * (1000 if resource == "cpu" else 1))
 
 
 def amounts(quantities: Mapping[str, str]) -> Counter[str]:

@@ -1,0 +1,101 @@
+"""A steady stream of workflows: plain steps, gangs of steps and plugin gangs, some with a bug."""
+
+import itertools
+import random
+import time
+from collections.abc import Iterator
+
+from hera.workflows import Resources, RetryPolicy, RetryStrategy, Workflow
+
+from benchmarks.chaos.ledger import TIDY, Ledger, workflow_of
+from benchmarks.fleet_workflows import BUG, one_step
+from regang.hera import Gang, gang
+from regang_sandbox.api import Object
+from regang_sandbox.nodes.executor import variables
+from regang_sandbox.workspace import Workspace, has_ended
+
+_AT_ONCE = {"step": 5, "steps": 2, "plugin": 2}
+_GANG_SIZE = 3
+_RETRIES = "30"
+_WIND_DOWN = 90
+
+
+def _step(name: str) -> Object:
+    return one_step(name, "train", {"retryPolicy": "OnError", "limit": _RETRIES}, gpus=4)
+
+
+def train() -> None:
+    print("training")
+
+
+def _gang(name: str) -> Object:
+    shared = {
+        "replicas": _GANG_SIZE,
+        "image": "trainer",
+        "resources": Resources(gpus=4),
+        "retry_strategy": RetryStrategy(retry_policy=RetryPolicy.on_error, limit=_RETRIES),
+    }
+
+    with Workflow(name=name, entrypoint="train") as workflow:
+        if name.startswith("plugin"):
+            Gang(name="train", command=["train"], **shared)
+        else:
+            gang(**shared)(train)()
+    return dict(workflow.to_dict())
+
+
+def script_for(pod: Object) -> str:
+    """A workflow's name says how long it runs, and whether it has a bug: in a gang, rank 1 has."""
+    *_, seconds, health = workflow_of(pod).split("-")
+    if health == "bug" and variables(pod["spec"]["containers"][-1]).get("REGANG_RANK", "1") == "1":
+        return f"sleep 2; exit {BUG}"
+    return f"sleep {seconds}"
+
+
+def _names(kind: str, seed: int) -> Iterator[str]:
+    dice = random.Random(f"{seed} {kind}")
+    for number in itertools.count():
+        yield f"{kind}-{number}-{dice.randint(5, 9)}-{'bug' if number % 4 == 1 else 'ok'}"
+
+
+class Load:
+    def __init__(self, stage: Workspace, ledger: Ledger, seed: int) -> None:
+        self.open = True
+        self.workflows: dict[str, Object] = {}
+        self._stage = stage
+        self._ledger = ledger
+        self._names = {kind: _names(kind, seed) for kind in _AT_ONCE}
+        self._ended_at: dict[str, float] = {}
+        self.unsettled: set[str] = set()
+
+    def see(self, workflow: Object, exists: bool) -> None:
+        if workflow["metadata"]["name"] in self.unsettled:
+            self.workflows[workflow["metadata"]["name"]] = workflow
+
+    def submit(self, kind: str) -> str:
+        name = next(self._names[kind])
+        self.unsettled.add(name)
+        return self._stage.submit(_step(name) if kind == "step" else _gang(name))
+
+    def tick(self) -> None:
+        """Judges and deletes the workflows that have ended, and starts others in their place."""
+        for name in list(self.unsettled):
+            if has_ended(self.workflows.get(name, {})):
+                self._settle(name)
+        for kind, wanted in _AT_ONCE.items():
+            running = self.unsettled - self._ended_at.keys()
+            if self.open and sum(name.startswith(f"{kind}-") for name in running) < wanted:
+                self.submit(kind)
+
+    def _settle(self, name: str) -> None:
+        call = self._stage.sandbox.background.call
+        ended_at = self._ended_at.setdefault(name, time.monotonic())
+        if running := call(lambda: self._ledger.still_running(name)):
+            if time.monotonic() < ended_at + _WIND_DOWN:
+                return
+            self._ledger.broken[TIDY].append(f"{name} ended, but not {', '.join(running)}")
+        self.unsettled.discard(name)
+        del self._ended_at[name]
+        workflow = self.workflows.pop(name)
+        call(lambda: self._ledger.judge(workflow))
+        self._stage.api.delete("Workflow", name)
