@@ -52,6 +52,7 @@ class Binder:
         self._workers: dict[asyncio.Task[None], float] = {}
         """When each began its present request."""
         self._wanted = asyncio.Event()
+        self.orders: set[Order] = set()
 
     @property
     def busy(self) -> bool:
@@ -63,6 +64,7 @@ class Binder:
         return len(self._queue) >= 2 * _IN_FLIGHT
 
     def submit(self, order: Order) -> None:
+        self.orders.add(order)
         order.unanswered = len(order.places)
         self._queue.extend((order, pod, node) for pod, node in order.places)
         if len(self._workers) < _IN_FLIGHT or len(self._queue) == order.unanswered:
@@ -118,6 +120,7 @@ class Binder:
             return
         if order.rehearse:
             order.unbound = [each for each, _ in order.places]
+        self.orders.remove(order)
         order.done(order)
 
     async def _bind(self, order: Order, pod: Pod, node: str) -> str | None:

@@ -100,8 +100,10 @@ class Gang:
             else:
                 pending.append(pod)
         done = self._successes_that_count(declared.minimum)
-        on_record = declared.succeeded - len(self.successes) if bound or done else 0
-        short = declared.minimum - len(bound) - len(done) - max(on_record, 0)
+        on_record = declared.succeeded - len(self.successes)
+        if on_record < 0 or declared.succeeded >= declared.minimum:
+            on_record = 0
+        short = declared.minimum - len(bound) - len(done) - on_record
         if bound and 0 < len(pending) < short and not gated and self._replacing(bound, pending):
             short = len(pending)
         return Roll(bound, pending, gated, done, short)

@@ -54,10 +54,10 @@ class Holds:
     def on_foreign_pod(self, uid: str, pod: Pod | None) -> None:
         """To take the room that another scheduler has cleared would make it evict again."""
         hold = None
-        if pod and (node := pod.status.nominated_node_name):
-            if not (pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp):
-                place = self._snapshot.resident_for(pod, node)
-                hold = Hold.of(Purpose.NOMINATION, pod.spec.priority, [place])
+        waits = pod and not (pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp)
+        if pod and waits and (node := pod.status.nominated_node_name):
+            place = self._snapshot.resident_for(pod, node)
+            hold = Hold.of(Purpose.NOMINATION, pod.spec.priority, [place])
         self.put(uid, hold)
 
     def lift(self, gives_way: Callable[[Hashable, Hold], bool]) -> Steps[list[Resident]]:

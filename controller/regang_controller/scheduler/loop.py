@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections import deque
 
 from regang_controller.cluster import Term
 from regang_controller.scheduler import metrics
 from regang_controller.scheduler.gang import Gang
 from regang_controller.scheduler.planning.steps import Steps
+from regang_controller.scheduler.pod_groups import PodGroups
+from regang_controller.scheduler.refreshing import Refreshing
 from regang_controller.scheduler.snapshot import Changes
 from regang_controller.scheduler.state import State
 from regang_controller.scheduler.turn import Turn
@@ -18,7 +19,6 @@ log = logging.getLogger(__name__)
 
 _LONG_TURN = 0.02
 _RETRY_AFTER_FAULT = 30.0
-_REFRESH_PER_GANG = 0.01
 _NOTHING = Changes()
 
 
@@ -39,6 +39,7 @@ async def run(term: Term) -> None:
                 tasks.create_task(part.run())
             for cache in watches.caches:
                 await cache.synced()
+            tasks.create_task(PodGroups(term, watches.groups, lambda: state.binder.busy).run())
             with watches.feeding(state):
                 await _Loop(state).run()
     finally:
@@ -58,8 +59,7 @@ def _longest_wait(state: State) -> float:
 class _Loop:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._refresh: asyncio.TimerHandle | None = None
-        self._outdated: deque[Gang] = deque()
+        self._refreshing = Refreshing(state.inbox, state.waiting)
 
     async def run(self) -> None:
         inbox = self._state.inbox
@@ -72,40 +72,33 @@ class _Loop:
         state = self._state
         yield from state.inbox.absorb()
         yield from self._wake_the_helped()
-        if state.reservations.pending:
-            yield from self._reserve()
-        if not state.ready and self._outdated and not state.binder.busy:
-            if (gang := self._outdated.popleft()) in state.waiting.gangs:
-                state.wake(gang)
-            else:
-                return True
-        if state.ready and not state.binder.full:
+        reserving = state.reservations.wanted(state.clock())
+        if reserving and (gang := (yield from state.reservations.grant(state.clock()))):
+            state.wake(gang)
+        if state.binder.full:
+            return False
+        if state.ready:
             yield from self._turn(state.ready.pop())
-            return True
-        if self._outdated and not self._refresh:
-            self._refresh = state.inbox.post_later(1, self._list_outdated)
-        return state.reservations.pending and state.clock() >= state.reservations.paused_until
+        elif self._refreshing:
+            if gang := self._refreshing.pop():
+                state.wake(gang)
+        elif not reserving:
+            state.forget_disturbances()
+            return False
+        return True
 
     def _turn(self, gang: Gang) -> Steps[None]:
-        began = time.perf_counter()
+        state, began = self._state, time.perf_counter()
         try:
-            yield from Turn(self._state, gang).take()
+            yield from Turn(state, gang).take()
         except Exception:
             log.exception("cannot schedule %s", gang.key)
-            self._state.repair()
-            self._state.wake_at(gang, self._state.clock() + _RETRY_AFTER_FAULT)
+            state.repair()
+            state.wake_at(gang, state.clock() + _RETRY_AFTER_FAULT)
         took = time.perf_counter() - began
         metrics.TURNS.observe(took)
         if took > _LONG_TURN:
-            self._state.ready.charge(gang.key.namespace)
-
-    def _reserve(self) -> Steps[None]:
-        state, now = self._state, self._state.clock()
-        if now >= state.reservations.paused_until:
-            if gang := (yield from state.reservations.grant(now)):
-                state.wake(gang)
-        elif not state.ready:
-            state.inbox.post_later(state.reservations.paused_until - now, state.inbox.ring)
+            state.ready.charge(gang.key.namespace)
 
     def _wake_the_helped(self) -> Steps[None]:
         state = self._state
@@ -113,16 +106,8 @@ class _Loop:
         if changes == _NOTHING:
             return
         state.snapshot.changes = Changes()
-        if not state.waiting.gangs:
-            return
-        for gang in (yield from state.waiting.helped_by(changes, state.snapshot)):
-            state.wake(gang)
-            yield
-        if self._refresh is None and state.waiting.outdated_by(changes):
-            # The rest still cannot fit, and are planned again only to keep their messages true.
-            delay = 0.5 + _REFRESH_PER_GANG * len(state.waiting.gangs)
-            self._refresh = state.inbox.post_later(delay, self._list_outdated)
-
-    def _list_outdated(self) -> None:
-        self._refresh = None
-        self._outdated = deque(self._state.waiting.gangs)
+        if state.waiting.gangs:
+            for gang in (yield from state.waiting.helped_by(changes, state.snapshot)):
+                state.wake(gang)
+                yield
+            self._refreshing.note_change()

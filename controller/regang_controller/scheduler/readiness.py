@@ -1,4 +1,4 @@
-"""Whether enough of a gang's pods exist, and are free to be bound, for a plan to be worth making."""
+"""Whether enough of a gang's pods exist, and are free to be bound, to be worth a plan."""
 
 from regang.kube.pods import Pod
 from regang_controller.scheduler import declarations

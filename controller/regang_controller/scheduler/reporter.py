@@ -83,9 +83,9 @@ class Reporter:
     def check(self, gang: Gang, pod: Pod) -> None:
         """For each new version of a waiting pod, since our write may have lost a race with it."""
         story, uid = self.stories.get(gang), pod.metadata.uid
-        if story and story.published and uid in story.published.pods:
-            if not _says(pod, story.published):
-                self._enqueue(gang, uid)
+        report = story.published if story else None
+        if report and uid in report.pods and not _says(pod, report):
+            self._enqueue(gang, uid)
 
     def scheduled(self, about: Meta, message: str) -> None:
         self._scheduled.append((about, message))

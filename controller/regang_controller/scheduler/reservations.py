@@ -10,6 +10,7 @@ from regang_controller.scheduler import metrics
 from regang_controller.scheduler.fair_queue import FairQueue
 from regang_controller.scheduler.gang import Gang
 from regang_controller.scheduler.holds import Hold, Holds, Purpose
+from regang_controller.scheduler.inbox import Inbox
 from regang_controller.scheduler.planning.demand import Demand
 from regang_controller.scheduler.planning.reservation import (
     end_in_time,
@@ -34,14 +35,15 @@ class Reservation:
 
 
 class Reservations:
-    def __init__(self, snapshot: Snapshot, holds: Holds, settings: Settings) -> None:
+    def __init__(self, snapshot: Snapshot, holds: Holds, inbox: Inbox, settings: Settings) -> None:
+        self._inbox = inbox
         self._snapshot = snapshot
         self._holds = holds
         self._settings = settings
         self._candidates = FairQueue()
         self._demands: dict[Gang, Demand] = {}
         self.current: Reservation | None = None
-        self.paused_until = 0.0
+        self._paused_until = 0.0
 
     def held_by(self, gang: Gang) -> Reservation | None:
         return self.current if self.current and self.current.gang is gang else None
@@ -67,7 +69,8 @@ class Reservations:
             self._release()
         if expired:
             gang.since, gang.reserved_at = now, None
-            self.paused_until = now + _PAUSE
+            self._paused_until = now + _PAUSE
+            self._inbox.post_later(_PAUSE, self._inbox.ring)
 
     def withdraw(self, gang: Gang) -> None:
         if self._demands.pop(gang, None):
@@ -87,7 +90,7 @@ class Reservations:
         reservation = self.current
         return reservation is not None and (
             reservation.gang is gang
-            or (len(pods) < len(gang.active) > gang.unbound and gang.partial_since is not None)
+            or gang.partial_since is not None
             or all(names.STEERED in pod.metadata.labels for pod in pods)
             or end_in_time(pods, now, reservation.backfill_by)
         )
@@ -99,9 +102,8 @@ class Reservations:
             return f". Room on {count} node{'s' * (count > 1)} is reserved for it until {until}"
         return ""
 
-    @property
-    def pending(self) -> bool:
-        return self.current is None and bool(self._candidates)
+    def wanted(self, now: float) -> bool:
+        return self.current is None and bool(self._candidates) and now >= self._paused_until
 
     def grant(self, now: float) -> Steps[Gang | None]:
         """Considers the next candidate, and returns it if it got the reservation."""

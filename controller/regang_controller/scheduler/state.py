@@ -29,7 +29,7 @@ class State:
         self.inbox = Inbox()
         self.snapshot = Snapshot()
         self.holds = Holds(self.snapshot)
-        self.reservations = Reservations(self.snapshot, self.holds, self.settings)
+        self.reservations = Reservations(self.snapshot, self.holds, self.inbox, self.settings)
         self.gangs: dict[GangKey, Gang] = {}
         self.groups: dict[GangKey, PodGroup] = {}
         self.ready = FairQueue()
@@ -107,6 +107,11 @@ class State:
                 gang.deactivate(pod.metadata.uid)
                 gang.version += 1
                 self.wake(gang)
+
+    def forget_disturbances(self) -> None:
+        """They matter only to plans that have yet to be sent."""
+        if not self.binder.orders and not self.inbox:
+            self.disturbed.clear()
 
     def repair(self) -> None:
         """Clears away a plan that was cut short, so that one gang's fault harms no other."""

@@ -1,6 +1,7 @@
 """What a pod may require that this scheduler does not model, and so must never ignore."""
 
 from regang.kube.pods import Pod
+from regang.kube.podspec import Volume
 
 # Inline disks have rules of their own on sharing, and count toward attach limits.
 _INLINE_DISKS = {
@@ -31,9 +32,11 @@ def unmodelled(pod: Pod) -> str | None:
         for rule in container.restart_policy_rules:
             if rule.action != "Restart":
                 return f"the restart action {rule.action} (restartPolicyRules)"
-    for volume in spec.volumes:
-        if volume.persistent_volume_claim is None:
-            for attribute, field in _INLINE_DISKS.items():
-                if getattr(volume, attribute) is not None:
-                    return f"an inline disk (spec.volumes[].{field})"
+    return next(filter(None, map(_inline_disk, spec.volumes)), None)
+
+
+def _inline_disk(volume: Volume) -> str | None:
+    for attribute, field in _INLINE_DISKS.items():
+        if getattr(volume, attribute) is not None:
+            return f"an inline disk (spec.volumes[].{field})"
     return None

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Hashable, Mapping
 
 from regang.api import names
-from regang_controller.gangs.wiring import RANK
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
+from regang_controller.gangs.wiring import RANK
 from regang_controller.scheduler import declarations, endings, provisioning
 from regang_controller.scheduler.binds import start_binding
 from regang_controller.scheduler.declarations import Declaration, Obstacle
@@ -163,11 +163,11 @@ class Turn:
         if gang not in state.errands:
             return False
         errands, version, until = state.errands[gang]
-        if version == gang.version and self._now < until:
-            if provisioning.under_way(errands, state.snapshot.storage):
-                self._hold = state.holds.by_owner.get(gang)
-                self._wait_for_volumes(errands, until)
-                return True
+        current = version == gang.version and self._now < until
+        if current and provisioning.under_way(errands, state.snapshot.storage):
+            self._hold = state.holds.by_owner.get(gang)
+            self._wait_for_volumes(errands, until)
+            return True
         del state.errands[gang]
         return False
 
@@ -218,10 +218,14 @@ class Turn:
             if self._passed(gang.partial_since + patience):
                 text = f"{gang.title}could not bind all of its pods within {patience:g} s: {why}"
                 state.end(roll.bound, endings.HALF_BOUND, text)
-        elif declared.timeout and roll.short > 0 and not _timed_by_its_gang(roll.pending):
-            if self._passed(min(map(_created, roll.pending)) + declared.timeout):
-                text = f"{gang.title}not scheduled within {declared.timeout:g} s: {why}"
-                state.end(list(gang.active.values()), endings.TIMED_OUT, text)
+        elif (
+            declared.timeout
+            and roll.short > 0
+            and roll.pending[0].owner("Gang") is None
+            and self._passed(min(map(_created, roll.pending)) + declared.timeout)
+        ):
+            text = f"{gang.title}not scheduled within {declared.timeout:g} s: {why}"
+            state.end(list(gang.active.values()), endings.TIMED_OUT, text)
 
     def _passed(self, deadline: float) -> bool:
         if self._now < deadline:
@@ -238,10 +242,6 @@ def _began_leaving(pod: Pod, now: float) -> float:
     if meta.deletion_timestamp is None:
         return now
     return epoch(meta.deletion_timestamp) - (meta.deletion_grace_period_seconds or 0)
-
-
-def _timed_by_its_gang(pending: list[Pod]) -> bool:
-    return pending[0].owner("Gang") is not None
 
 
 def _headline(gang: Gang, roll: Roll, demand: Demand, found: Diagnosis, outcome: Outcome) -> str:

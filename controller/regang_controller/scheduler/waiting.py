@@ -61,6 +61,7 @@ def shortage_of(snapshot: Snapshot, demand: Demand) -> Steps[Shortage | None]:
 class Waiting:
     def __init__(self) -> None:
         self.gangs: dict[Gang, Shortage | None] = {}
+        self.by_namespace: dict[str, dict[Gang, None]] = {}
         self._short: dict[bool, dict[Slot, dict[Gang, int]]] = {False: {}, True: {}}
         self._unproven: dict[Gang, None] = {}
         self._sociable: dict[Gang, None] = {}
@@ -69,6 +70,7 @@ class Waiting:
     def add(self, gang: Gang, shortage: Shortage | None, *, sociable: bool, claims: bool) -> None:
         """`sociable` gangs may be helped by a pod's arrival, through affinity or spread."""
         self.gangs[gang] = shortage
+        self.by_namespace.setdefault(gang.key.namespace, {})[gang] = None
         if shortage:
             self._short[shortage.for_good].setdefault(shortage.slot, {})[gang] = shortage.wanted
             return
@@ -84,6 +86,10 @@ class Waiting:
     def discard(self, gang: Gang) -> None:
         if gang not in self.gangs:
             return
+        if neighbours := self.by_namespace.get(gang.key.namespace):
+            neighbours.pop(gang, None)
+            if not neighbours:
+                del self.by_namespace[gang.key.namespace]
         if shortage := self.gangs.pop(gang):
             alike = self._short[shortage.for_good]
             del alike[shortage.slot][gang]
@@ -109,10 +115,3 @@ class Waiting:
                         helped |= {gang: None for gang, wanted in gangs.items() if wanted <= supply}
                     yield
         return list(helped)
-
-    def outdated_by(self, changes: Changes) -> bool:
-        """Whether the figures in some gang's message may have changed."""
-        short_for_now = self._short[False] or self._unproven
-        return bool(
-            (changes.nodes and self.gangs) or ((changes.freed or changes.arrived) and short_for_now)
-        )

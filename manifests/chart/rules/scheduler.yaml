@@ -33,3 +33,7 @@
 - apiGroups: [scheduling.volcano.sh]
   resources: [podgroups]
   verbs: [patch]
+# A Volcano Job makes no pods until its PodGroup is admitted: we check that it names us.
+- apiGroups: [batch.volcano.sh]
+  resources: [jobs]
+  verbs: [get]

@@ -23,7 +23,9 @@ _TALLIES = 512
 _BETWEEN_PAUSES = 256
 
 
-class Attachment(NamedTuple):
+class Attachment(msgspec.Struct, frozen=True):
+    """No tuple, since as a mark it must never equal a label."""
+
     driver: str
     volume: str
 
@@ -68,7 +70,7 @@ class Occupancy:
         self.on: defaultdict[int, dict[Resident, None]] = defaultdict(dict)
         self.priorities: Counter[int] = Counter()
         self.nominees: dict[Resident, None] = {}
-        self.attached: defaultdict[Attachment, Counter[int]] = defaultdict(Counter)
+        self._attached: defaultdict[Attachment, Counter[int]] = defaultdict(Counter)
         self._size = table.size
         self._attached_by_driver: dict[str, Counts] = {}
         self._used: dict[str, dict[int | None, Counts]] = {}
@@ -112,14 +114,14 @@ class Occupancy:
 
     def attach(self, attachment: Attachment, row: int, change: int) -> None:
         """A volume counts once on a node, however many pods there use it."""
-        users = self.attached[attachment]
+        users = self._attached[attachment]
         before = users[row] > 0
         users[row] += change
         self.attached_count(attachment.driver)[row] += (users[row] > 0) - before
         if not users[row]:
             del users[row]
             if not users:
-                del self.attached[attachment]
+                del self._attached[attachment]
 
     def attached_count(self, driver: str) -> Counts:
         self._follow_table()
@@ -253,7 +255,7 @@ def _marks_of(resident: Resident) -> Collection[Hashable]:
     if not (footprint.ports or footprint.repels or resident.marks):
         return marks
     ports = [mark for port in footprint.ports for mark in (port, port[:2])]
-    return {*marks, *ports, *footprint.repels, *resident.marks}
+    return {*marks, *ports, *footprint.repels, *resident.marks, *resident.attachments}
 
 
 def _counts_from(resident: Resident, priority: int | None) -> bool:

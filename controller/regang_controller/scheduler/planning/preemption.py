@@ -160,7 +160,7 @@ class _Chooser:
         units = sorted(youngest_first, key=worth)
         over = over_budget(units)
         victims = []
-        for unit in reversed(sorted(units, key=over.__contains__)):
+        for unit in sorted(units[::-1], key=lambda each: each not in over):
             if not (yield from self._readmit(unit.residents)):
                 victims.append(unit)
         return victims

@@ -135,8 +135,7 @@ def checks(occupancy: Occupancy, needs: Needs) -> Iterator[Check]:
         new = np.zeros(size, np.int64)
         for attachment in needs.attachments:
             if attachment.driver == driver:
-                new += 1
-                new[list(occupancy.attached.get(attachment, ()))] -= 1
+                new += occupancy.tally(Marked(attachment)) == 0
         passes = (new == 0) | (occupancy.attached_count(driver) + new <= limit)
         yield Blocker(Kind.VOLUME_LIMIT, driver), passes
 

@@ -1,0 +1,163 @@
+"""regang's filters against the real kube-scheduler's, on random clusters.
+
+kube-scheduler is given an extender, to which it sends the nodes that passed its own filters. The
+extender notes them and rejects them all, so every pod is judged against the same cluster.
+"""
+
+import json
+import os
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import msgspec
+import pytest
+
+from regang.kube.meta import Object
+from regang.kube.nodes import Node
+from regang_controller.scheduler.planning import storage
+from regang_controller.scheduler.planning.blockers import Kind
+from regang_controller.scheduler.planning.volume_filters import claim_problem
+from regang_sandbox.api import ApiError
+from regang_sandbox.sandbox import Sandbox
+from regang_sandbox.waiting import until
+from tests.scheduler import kit
+from tests.scheduler.planner import parsed, snapshot_of, trial_of
+from tests.scheduler.random_cluster import NAMESPACES, RandomCluster, thing
+
+PODS = int(os.environ.get("REGANG_DIFFERENTIAL_PODS", "400"))
+PODS_PER_CLUSTER = 80
+STORAGE_KINDS = {
+    "StorageClass": storage.StorageClass,
+    "PersistentVolume": storage.Volume,
+    "PersistentVolumeClaim": storage.Claim,
+    "CSINode": storage.CsiNode,
+    "CSIDriver": storage.Driver,
+    "CSIStorageCapacity": storage.Capacity,
+    "VolumeAttachment": storage.VolumeAttachment,
+}
+# Those that only a gang or a quarantine can meet.
+BEYOND_KUBE_SCHEDULER = {Kind.QUARANTINED, Kind.NO_TOPOLOGY, Kind.OTHER_DOMAIN, Kind.VOLUME_SHARED}
+
+
+class Extender(BaseHTTPRequestHandler):
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.passed[asked["Pod"]["metadata"]["uid"]] = set(asked["NodeNames"])
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"NodeNames": []}')
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def oracle(tools):
+    unprotected = ["--disable-admission-plugins=StorageObjectInUseProtection"]
+    with Sandbox(unprotected) as sandbox, ThreadingHTTPServer(("127.0.0.1", 0), Extender) as server:
+        server.passed = {}
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        extender = {"urlPrefix": f"http://127.0.0.1:{server.server_port}", "filterVerb": "filter"}
+        no_preemption = {"postFilter": {"disabled": [{"name": "*"}]}}
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(sandbox.kubeconfig), "qps": 9999, "burst": 9999},
+            "leaderElection": {"leaderElect": False},
+            "profiles": [{"schedulerName": "probe", "plugins": no_preemption}],
+            "extenders": [extender | {"nodeCacheCapable": True, "httpTimeout": "60s"}],
+        }
+        (path := sandbox.folder / "probe.json").write_text(json.dumps(config))
+        command = [tools.kube_scheduler, f"--config={path}", "--secure-port=0"]
+        for name, labels in NAMESPACES.items():
+            sandbox.control_plane.create_namespace(name, labels)
+        overhead = {"podFixed": {"cpu": "1500m", "memory": "2Gi"}}
+        sandbox.api.create(
+            thing("RuntimeClass", "heavy", "node.k8s.io/v1", handler="x", overhead=overhead)
+        )
+        yield sandbox.api, sandbox.supervisor.process("kube-probe", command), server.passed
+        server.shutdown()
+
+
+def populate(api, objects):
+    """Returns those that were valid, as the API server stored them."""
+    stored = []
+    for each in objects:
+        try:
+            stored.append(api.create(each))
+        except ApiError as error:
+            assert error.status == 422 and each["kind"] == "Pod", error
+            continue
+        if "status" in each and each["kind"] != "Node":
+            where = each["metadata"].get("namespace")
+            api.patch(
+                each["kind"], kit.name_of(each), {"status": each["status"]}, where, sub="status"
+            )
+    return stored
+
+
+def our_snapshot(api):
+    nodes = [msgspec.convert(each, Node) for each in api.list("Node")]
+    snapshot = snapshot_of(nodes, api.list("Pod", ""))
+    for namespace in api.list("Namespace"):
+        snapshot.on_namespace(None, msgspec.convert(namespace, Object))
+    for kind, into in STORAGE_KINDS.items():
+        for each in api.list(kind, ""):
+            snapshot.on_storage(None, msgspec.convert(each, into))
+    return snapshot
+
+
+def our_verdicts(snapshot, pod):
+    """The kinds of blocker on each node."""
+    rows = snapshot.table.rows
+    if claim_problem(snapshot.storage, parsed(pod)):
+        return {node: {"claim"} for node in rows}
+    [fit] = trial_of(snapshot, [pod]).fits
+    checks, feasible = list(fit.checks()), fit.feasible()
+    verdicts = {n: {b.kind for b, passes in checks if not passes[row]} for n, row in rows.items()}
+    assert all(feasible[row] == (not verdicts[node]) for node, row in rows.items())
+    return verdicts
+
+
+def judge_cluster(oracle, seed):
+    """Yields each pod with the nodes that kube-scheduler passed, and with our verdicts."""
+    api, kube_scheduler, passed = oracle
+    cluster = RandomCluster(seed)
+    for pod in populate(api, cluster.objects()):
+        if pod["kind"] == "Pod" and cluster.chance(0.15):
+            api.delete("Pod", kit.name_of(pod), pod["metadata"]["namespace"], grace=3600)
+    snapshot, probes = our_snapshot(api), []
+    while len(probes) < PODS_PER_CLUSTER:
+        probes += populate(api, [cluster.pod(f"probe-{len(probes)}")])
+
+    # Started only now, so that it has listed everything before it judges anything.
+    kube_scheduler.start()
+    unbound = {"namespace": "", "fields": "spec.schedulerName=probe,spec.nodeName="}
+    until(lambda: all(map(kit.condition, api.list("Pod", **unbound))), "kube-scheduler's verdicts")
+    kube_scheduler.kill()
+
+    for pod in api.list("Pod", **unbound):
+        yield pod, passed.get(pod["metadata"]["uid"], set()), our_verdicts(snapshot, pod)
+    for kind in ("Pod", "Node", *STORAGE_KINDS):
+        for namespace in NAMESPACES if "/namespaces/" in api.path(kind) else [""]:
+            api.delete(kind, namespace=namespace, grace=0)
+
+
+@pytest.mark.timeout(180 + PODS // 4)
+def test_we_agree_with_kube_scheduler_on_whether_each_pod_fits_each_node(oracle):
+    seen, disagreements = Counter(), []
+    for seed in range(PODS // PODS_PER_CLUSTER):
+        for pod, theirs, ours in judge_cluster(oracle, seed):
+            for node, blockers in ours.items():
+                seen.update(["pairs", *(blockers if len(blockers) == 1 else ())])
+                seen["fit"] += not blockers
+                if (node in theirs) == bool(blockers):
+                    disagreements.append((seed, kit.name_of(pod), node, blockers))
+                    print(disagreements[-1], kit.condition(pod)["message"], pod["spec"])
+    print(f"{PODS} pods; the sole blocker of each pair:")
+    print({getattr(what, "name", what): count for what, count in seen.most_common()})
+
+    assert not disagreements
+    assert seen["fit"] > seen["pairs"] / 10
+    assert set(seen) >= set(Kind) - BEYOND_KUBE_SCHEDULER
