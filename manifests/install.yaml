@@ -479,6 +479,10 @@ rules:
   - apiGroups: [scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [patch]
+  # A Volcano Job makes no pods until its PodGroup is admitted: we check that it names us.
+  - apiGroups: [batch.volcano.sh]
+    resources: [jobs]
+    verbs: [get]
   # Run Gangs, and report how they fare.
   - apiGroups: [regang.io]
     resources: [gangs]
