@@ -57,6 +57,8 @@ class PodStatus(Slim):
     conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
 
 
 class Pod(Object):

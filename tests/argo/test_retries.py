@@ -1,9 +1,10 @@
 import msgspec
 import pytest
 
+from regang.api import attempts
 from regang.api.outcome import Outcome
 from regang.kube.meta import timestamp
-from regang_controller.argo import attempts, default_retry, retries
+from regang_controller.argo import default_retry, retries
 from regang_controller.argo.definitions import Template, Workflow
 from tests.workflows import ON_ERROR, dag, step, task, workflow
 

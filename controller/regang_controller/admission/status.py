@@ -4,13 +4,13 @@ from typing import Any
 
 import msgspec
 
-from regang.api import names
+from regang.api import attempts, names
 from regang.api.outcome import Outcome
 from regang.kube import reshaped
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
 from regang.verdict import Verdict
-from regang_controller.argo import attempts, reshaping, retries
+from regang_controller.argo import reshaping, retries
 from regang_controller.argo.prospects import Prospects
 from regang_controller.cluster import Cluster
 from regang_controller.gangs import admission as gangs

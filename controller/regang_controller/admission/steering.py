@@ -4,9 +4,8 @@ from typing import Any
 
 import msgspec
 
-from regang.api import names
+from regang.api import attempts, names
 from regang.kube.pods import Pod
-from regang_controller.argo import attempts
 from regang_controller.cluster import Cluster
 from regang_controller.scheduler import support
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from regang.api.attempts import Level
 from regang.kube.meta import Object, Slim
-from regang_controller.argo.attempts import Level
 
 
 class Backoff(Slim):

@@ -6,7 +6,7 @@ import time
 
 import msgspec
 
-from regang.api import names
+from regang.api import attempts, names
 from regang.api.outcome import Outcome
 from regang.api.policy import PolicySpec
 from regang.kube import resources
@@ -14,7 +14,7 @@ from regang.kube.client import Client
 from regang.kube.meta import Key
 from regang.kube.pods import Pod
 from regang.verdict import never_started
-from regang_controller.argo import attempts, retries
+from regang_controller.argo import retries
 from regang_controller.argo.definitions import Template, Workflow
 
 # Argo creates a pod a moment before it stores the templates that led there.

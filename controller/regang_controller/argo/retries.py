@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from regang.api.attempts import Level
 from regang.api.outcome import Outcome
 from regang.kube.meta import epoch
-from regang_controller.argo.attempts import Level
 from regang_controller.argo.definitions import Backoff, Strategy, Template, Workflow
 
 # Ends the message of a failure that defaultRetry covers. Only a leaf's message can hold it.

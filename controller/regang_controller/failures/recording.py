@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 from prometheus_client import Counter
 
-from regang.api import names
+from regang.api import attempts, names
 from regang.api.outcome import Outcome
 from regang.kube import reshaped, resources
 from regang.kube.client import tolerating
 from regang.kube.meta import Meta, Object
 from regang.kube.pods import Pod
 from regang.verdict import Verdict, failed_at
-from regang_controller.argo import attempts, retries
+from regang_controller.argo import retries
 from regang_controller.argo.prospects import Prospects
 from regang_controller.cluster import Term
 from regang_controller.failures import scope

@@ -1,8 +1,7 @@
 """The pods that regang looks after."""
 
-from regang.api import names
+from regang.api import attempts, names
 from regang.kube.pods import Pod
-from regang_controller.argo import attempts
 from regang_controller.cluster import Cluster
 
 

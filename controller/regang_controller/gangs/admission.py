@@ -8,12 +8,11 @@ from typing import Any
 
 import msgspec
 
-from regang.api import names
+from regang.api import attempts, names
 from regang.api.gang import Cause
 from regang.kube.meta import Key, Object
 from regang.kube.pods import Pod
 from regang.verdict import Verdict
-from regang_controller.argo import attempts
 from regang_controller.cluster import Cluster
 from regang_controller.gangs import causes, wiring
 

@@ -3,13 +3,13 @@
 import asyncio
 from collections import Counter
 
-from regang.api import names
+from regang.api import attempts, names
 from regang.api.gang import Cause
 from regang.kube import reshaped, resources
 from regang.kube.errors import ApiError
 from regang.kube.meta import Key, Object, Owner
 from regang.kube.pods import Pod
-from regang_controller.argo import attempts, definitions
+from regang_controller.argo import definitions
 from regang_controller.cluster import Term
 from regang_controller.gangs import causes, stopping, wiring
 from regang_controller.gangs.admission import is_withdrawn, latest, step_gang, step_of

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from prometheus_client import Counter as Total
 from prometheus_client import Gauge
 
-from regang.api import health
+from regang.api import health, signals
 from regang.api.health import Record
 from regang.kube import resources
 from regang.kube.client import tolerating
@@ -16,7 +16,7 @@ from regang.kube.errors import ApiError
 from regang.kube.meta import epoch, timestamp
 from regang.kube.nodes import Node
 from regang_controller.cluster import Term
-from regang_controller.health import cap, signals, strikes
+from regang_controller.health import cap, strikes
 from regang_controller.health.strikes import Failure
 from regang_controller.workqueue import WorkQueue
 

@@ -2,9 +2,8 @@
 
 from enum import IntEnum
 
-from regang.api import health
+from regang.api import health, signals
 from regang.kube.nodes import Node
-from regang_controller.health import signals
 
 
 class Standing(IntEnum):

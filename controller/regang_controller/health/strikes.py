@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from regang.api import signals
 from regang.api.health import HEALTHY, Record, Strike
 from regang.api.model import seconds
 from regang.api.policy import Quarantine
 from regang.kube.meta import epoch, timestamp
 from regang.kube.nodes import Node
 from regang.kube.pods import is_device
-from regang_controller.health import signals
 
 ONE_STRIKE = 120
 DAY = 86400

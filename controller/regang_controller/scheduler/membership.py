@@ -4,8 +4,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from regang.api import names
+from regang.api.attempts import enclosing
 from regang.kube.pods import Pod
-from regang_controller.argo.attempts import enclosing
 
 # Annotations that a member may carry.
 TOPOLOGY_REQUIRED = "regang.io/topology-required"

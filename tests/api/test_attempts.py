@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from regang_controller.argo import attempts
+from regang.api import attempts
 
 
 @pytest.mark.parametrize(
