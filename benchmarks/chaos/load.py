@@ -3,6 +3,7 @@
 import itertools
 import random
 import time
+from collections import deque
 from collections.abc import Iterator
 
 from hera.workflows import Resources, RetryPolicy, RetryStrategy, Workflow
@@ -18,6 +19,8 @@ _AT_ONCE = {"step": 5, "steps": 2, "plugin": 2}
 _GANG_SIZE = 3
 _RETRIES = "30"
 _WIND_DOWN = 90
+# Argo goes on running a workflow that was deleted while its watch was down.
+_KEPT_FOR = 90
 
 
 def _step(name: str) -> Object:
@@ -66,6 +69,7 @@ class Load:
         self._ledger = ledger
         self._names = {kind: _names(kind, seed) for kind in _AT_ONCE}
         self._ended_at: dict[str, float] = {}
+        self._judged: deque[tuple[float, str]] = deque()
         self.unsettled: set[str] = set()
 
     def see(self, workflow: Object, exists: bool) -> None:
@@ -82,10 +86,15 @@ class Load:
         for name in list(self.unsettled):
             if has_ended(self.workflows.get(name, {})):
                 self._settle(name)
+        while self._judged and (self._idle() or time.monotonic() > self._judged[0][0] + _KEPT_FOR):
+            self._stage.api.delete("Workflow", self._judged.popleft()[1])
         for kind, wanted in _AT_ONCE.items():
             running = self.unsettled - self._ended_at.keys()
             if self.open and sum(name.startswith(f"{kind}-") for name in running) < wanted:
                 self.submit(kind)
+
+    def _idle(self) -> bool:
+        return not self.open and not self.unsettled
 
     def _settle(self, name: str) -> None:
         call = self._stage.sandbox.background.call
@@ -98,4 +107,4 @@ class Load:
         del self._ended_at[name]
         workflow = self.workflows.pop(name)
         call(lambda: self._ledger.judge(workflow))
-        self._stage.api.delete("Workflow", name)
+        self._judged.append((time.monotonic(), name))

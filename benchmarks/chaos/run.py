@@ -66,7 +66,10 @@ class Run:
     def play(self, seconds: float) -> Report:
         sandbox, report = self._sandbox, self._report
         with ExitStack() as stack:
-            sandbox.start_stock()
+            sandbox.regang.install()
+            # As Argo ships: its cache is less prone to going stale when the API server restarts.
+            sandbox.argo.start(env={"INFORMER_WRITE_BACK": "false"})
+            sandbox.start_kubernetes()
             sandbox.background.run(self._proxy.serve())
             stack.callback(lambda: sandbox.background.run(self._proxy.close()))
             wire = WireFaults(self._stage, self._proxy)

@@ -2,7 +2,7 @@
 
 import os
 import random
-import shutil
+import shlex
 import signal
 import socket
 import subprocess
@@ -36,20 +36,17 @@ def listening(port: int) -> bool:
 class Supervisor:
     """A scratch folder and a process group, both gone when this process ends, even by SIGKILL.
 
-    The group's leader is a shell that reads a pipe from us, and kills the group when it closes.
+    A watchdog shell reads a pipe from us, and cleans up when that pipe closes.
     """
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="regang-sandbox-"))
         self.processes: list[Process] = []
-        self._watchdog = subprocess.Popen(
-            ["sh", "-c", 'trap "" HUP; read _; rm -rf "$0"; kill -KILL 0', self.folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            process_group=0,
+        self._leader = _until_we_end(":")
+        self.group = self._leader.pid
+        self._watchdog = _until_we_end(
+            f"kill -KILL -{self.group}; sleep 0.2; rm -rf {shlex.quote(str(self.folder))}"
         )
-        self.group = self._watchdog.pid
 
     def process(
         self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
@@ -62,7 +59,18 @@ class Supervisor:
         for process in reversed(self.processes):
             process.kill()
         self._watchdog.communicate()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self._leader.communicate()
+
+
+def _until_we_end(then: str) -> subprocess.Popen[bytes]:
+    """A shell in a process group of its own, out of the reach of Ctrl-C."""
+    return subprocess.Popen(
+        ["sh", "-c", f"read _; {then}"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
+    )
 
 
 class Process:
