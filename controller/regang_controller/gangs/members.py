@@ -6,11 +6,10 @@ from typing import Any
 
 import msgspec
 
-from regang.api import names
+from regang.api import membership, names
 from regang.api.gang import GangSpec, Role
 from regang_controller.gangs import wiring
 from regang_controller.gangs.stored import Gang
-from regang_controller.scheduler import membership
 
 LINEAGE = "regang.io/lineage"
 ROLE = "regang.io/role"

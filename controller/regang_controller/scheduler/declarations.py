@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from regang.api import names
+from regang.api import membership, names
+from regang.api.membership import GangKey, Source
 from regang.kube.meta import Object, Slim
 from regang.kube.pods import Pod
 from regang.kube.resources import Resource
-from regang_controller.scheduler import membership
-from regang_controller.scheduler.membership import GangKey, Source
 from regang_controller.scheduler.planning.demand import Topology
 
 LARGEST_GANG = 10_000

@@ -1,10 +1,10 @@
 """Which pods a gang may evict, and making room for it by doing so."""
 
+from regang.api.membership import gang_key
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
 from regang_controller.scheduler.declarations import Declaration, declare
 from regang_controller.scheduler.gang import Gang
-from regang_controller.scheduler.membership import gang_key
 from regang_controller.scheduler.planning.occupancy import Resident
 from regang_controller.scheduler.planning.preemption import Eviction, preempt
 from regang_controller.scheduler.planning.steps import Steps

@@ -6,10 +6,10 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from regang.api.membership import GangKey, Source
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
 from regang_controller.scheduler.declarations import LARGEST_GANG, Declaration, role_of
-from regang_controller.scheduler.membership import GangKey, Source
 
 
 class Success(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from regang.api.gang import Phase
+from regang.api.membership import GangKey, Source, gang_key
 from regang.kube.cache import Cache
 from regang.kube.client import tolerating
 from regang.kube.meta import Object, Slim, timestamp
@@ -19,7 +20,6 @@ from regang.kube.resources import Resource
 from regang_controller.cluster import Term
 from regang_controller.gangs.phase import Counts, decide
 from regang_controller.scheduler.declarations import POD_GROUPS, PodGroup
-from regang_controller.scheduler.membership import GangKey, Source, gang_key
 from regang_controller.workqueue import WorkQueue
 
 _VOLCANO_JOBS = Resource("batch.volcano.sh/v1alpha1", "Job", "jobs")

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from regang.api.membership import scheduling_key
 from regang.kube.meta import Object
 from regang.kube.pods import Pod
-from regang_controller.scheduler.membership import scheduling_key
 from regang_controller.scheduler.planning.occupancy import Attachment, Occupancy, Resident
 from regang_controller.scheduler.planning.reservation import is_permanent
 from regang_controller.scheduler.planning.shapes import footprint_of

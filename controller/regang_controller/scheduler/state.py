@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 
+from regang.api.membership import GangKey, Source, scheduling_key
 from regang.kube.pods import Pod
 from regang_controller.cluster import Term
 from regang_controller.scheduler.binder import Binder
@@ -11,7 +12,6 @@ from regang_controller.scheduler.fair_queue import FairQueue
 from regang_controller.scheduler.gang import Gang
 from regang_controller.scheduler.holds import Holds
 from regang_controller.scheduler.inbox import Inbox
-from regang_controller.scheduler.membership import GangKey, Source, scheduling_key
 from regang_controller.scheduler.planning.reservation import is_permanent
 from regang_controller.scheduler.planning.table import Facts
 from regang_controller.scheduler.provisioning import Errand, Provisioning

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Hashable, Mapping
 
 from regang.api import names
+from regang.api.membership import Source
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
 from regang_controller.gangs.wiring import RANK
@@ -13,7 +14,6 @@ from regang_controller.scheduler.declarations import Declaration, Obstacle
 from regang_controller.scheduler.evictions import Evictions
 from regang_controller.scheduler.gang import Gang, Roll
 from regang_controller.scheduler.holds import Hold, Purpose
-from regang_controller.scheduler.membership import Source
 from regang_controller.scheduler.planning.demand import Demand, Members, demand_of
 from regang_controller.scheduler.planning.diagnosis import Diagnosis, diagnose
 from regang_controller.scheduler.planning.placement import place
