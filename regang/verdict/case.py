@@ -50,8 +50,13 @@ class Case:
         """False for most pods, which then need not go through the rules."""
         if self.failed:
             return not self._work_done()
-        status = self.pod.status
-        return bool(self.waiting or self.disruption or status.reason or status.phase == "Unknown")
+        return bool(self.waiting) or self.ended_from_outside
+
+    @property
+    def ended_from_outside(self) -> bool:
+        """Whether anyone but its own containers may have had a hand in the pod's end."""
+        status, deleted = self.pod.status, self.pod.metadata.deletion_timestamp
+        return bool(self.disruption or status.reason or deleted or status.phase == "Unknown")
 
     @property
     def stuck_container(self) -> str:
@@ -97,7 +102,7 @@ class Case:
     def output(self, ended: Exit) -> str:
         """The container's last words, in its log and its termination message."""
         parts = (self._logs.get(ended.container, ""), ended.state.message)
-        return "\n".join(part[-_LONGEST_OUTPUT:] for part in parts if part)
+        return "\n".join([part[-_LONGEST_OUTPUT:] for part in parts if part])
 
     def _work_done(self) -> bool:
         """A pod can read Failed although its workload succeeded."""

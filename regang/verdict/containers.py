@@ -1,7 +1,8 @@
 """How a pod's containers ended, and which of them failed first."""
 
 import math
-from dataclasses import dataclass
+
+import msgspec
 
 from regang.kube import reshaped
 from regang.kube.meta import epoch
@@ -17,8 +18,7 @@ _EXECUTORS = ("init", "wait", "supervisor")
 _SUPERVISOR_FAILED = 65
 
 
-@dataclass(frozen=True, slots=True)
-class Exit:
+class Exit(msgspec.Struct, frozen=True, gc=False):
     """A container that ended badly."""
 
     container: str
@@ -45,9 +45,11 @@ class Exit:
 
 def statuses(pod: Pod) -> tuple[ContainerStatus, ...]:
     """Without native sidecars, whose exits never fail a pod."""
-    sidecars = [each.name for each in pod.spec.init_containers if each.restart_policy == "Always"]
-    inits = (each for each in pod.status.init_container_statuses if each.name not in sidecars)
-    return (*inits, *pod.status.container_statuses)
+    inits = pod.status.init_container_statuses
+    for container in pod.spec.init_containers:
+        if container.restart_policy == "Always":
+            inits = tuple(each for each in inits if each.name != container.name)
+    return inits + pod.status.container_statuses
 
 
 def exits(pod: Pod) -> list[Exit]:
@@ -63,6 +65,8 @@ def exits(pod: Pod) -> list[Exit]:
         for status in statuses(pod)
         if (state := _end(status)) and state.exit_code
     ]
+    if len(found) < 2:
+        return found
     if any(each.container == "supervisor" for each in found):
         found = [e for e in found if e.executor or e.state.exit_code != _SUPERVISOR_FAILED]
     # Argo kills the sidecars once main has ended, so their signals explain nothing.

@@ -1,15 +1,17 @@
 """The operator's own rules, from the ClusterRetryPolicy."""
 
-import functools
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-import re2
-
-from regang.api.policy import Match, Rule
+from regang.verdict import output
 from regang.verdict.case import Case
 from regang.verdict.containers import Exit
 from regang.verdict.model import Evidence
+
+if TYPE_CHECKING:
+    from regang.api.policy import Match, Rule
 
 
 def first_match(case: Case, rules: Sequence[Rule]) -> tuple[Rule, Evidence] | None:
@@ -55,11 +57,4 @@ def _says(match: Match, case: Case, reason: str, message: str) -> bool:
 
 
 def _found(pattern: str | None, *texts: str) -> bool:
-    if pattern is None:
-        return True
-    return any(_compiled(pattern).search(text.encode(errors="replace")) for text in texts if text)
-
-
-@functools.lru_cache(maxsize=1024)
-def _compiled(pattern: str) -> Any:
-    return re2.compile(pattern.encode())
+    return pattern is None or any(output.holds(text, pattern) for text in texts)

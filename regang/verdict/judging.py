@@ -1,26 +1,30 @@
 """Runs a pod through the operator's rules, then through ours."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from regang.api import names, policy
+from regang.api import names
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod, is_device
 from regang.verdict import containers, custom
 from regang.verdict.case import Case
 from regang.verdict.model import Evidence, Verdict
-from regang.verdict.rules import RULES
+from regang.verdict.rules import first_match
 from regang.verdict.rules.rule import Blame, Rule
+
+if TYPE_CHECKING:
+    from regang.api import policy
 
 GRACE = 180
 
 _LONGEST_QUOTE = 1024
 _DEVICE_NAME = re.compile(r"(?:devices?|unavailable for|resource:) ([\w.-]{1,253}/[\w.-]{0,62}\w)")
-_FIRST_TO_READ_OUTPUT = next(index for index, rule in enumerate(RULES) if rule.reads_output)
 
 
 def classify(
@@ -51,7 +55,8 @@ def classify(
         return None
     if matched := custom.first_match(case, rules):
         return _operators_verdict(case, *matched)
-    return next((_verdict(case, rule) for rule in RULES if rule.test(case)), None)
+    rule = first_match(case)
+    return _verdict(case, rule) if rule else None
 
 
 def log_containers(pod: Pod, rules: Sequence[policy.Rule] = ()) -> list[str]:
@@ -65,7 +70,7 @@ def log_containers(pod: Pod, rules: Sequence[policy.Rule] = ()) -> list[str]:
         first.ran
         and (case.held_device(first.container) or (in_gang and not first.executor))
         and not custom.first_match(case, rules)
-        and not any(rule.test(case) for rule in RULES[:_FIRST_TO_READ_OUTPUT])
+        and not first_match(case, until_output=True)
     ):
         wanted.append(first.container)
     return list(dict.fromkeys(wanted))

@@ -67,12 +67,12 @@ def cannot_start(message: str, *, needs_device: bool = False, patient: bool = Tr
 
 
 def printed(fault: str) -> Test:
-    words = re.compile(fault)
+    """`fault` is an RE2 pattern."""
     return lambda case: bool(
         case.failed
         and (first := case.first)
         and first.ran
-        and output.died_of(words, case.output(first))
+        and output.died_of(fault, case.output(first))
         and case.held_device(first.container)
     )
 

@@ -45,7 +45,7 @@ EXITS = (
         "gpu-ecc-error",
         Blame.NODE_IF_CONFIRMED,
         "Output: an uncorrectable ECC error, or Xid 48, 64, 95 or 140",
-        r"(?<!\b[Nn]o )uncorrectable ECC error encountered|CUDA_ERROR_ECC_UNCORRECTABLE"
+        r"uncorrectable ECC error encountered|CUDA_ERROR_ECC_UNCORRECTABLE"
         rf"|cudaErrorECCUncorrectable|hipErrorECCNotCorrectable|{_xid('48|64|95|140')}",
         "an uncorrectable GPU memory error",
     ),
@@ -53,7 +53,7 @@ EXITS = (
         "gpu-nvlink-error",
         Blame.NODE_IF_CONFIRMED,
         "Output: an uncorrectable NVLink error, or Xid 74",
-        r"(?<!\b[Nn]o )uncorrectable NVLink error(?!s)|CUDA_ERROR_NVLINK_UNCORRECTABLE"
+        r"uncorrectable NVLink error\b|CUDA_ERROR_NVLINK_UNCORRECTABLE"
         rf"|cudaErrorNvlinkUncorrectable|{_xid('74')}",
         "an uncorrectable NVLink error",
     ),
@@ -62,7 +62,7 @@ EXITS = (
         Blame.NODE_IF_CONFIRMED,
         "Output: a GPU is lost, has fallen off the bus or has no device handle, or Xid 79, 119, "
         "120 or 143",
-        r"(?<!\b[Nn]o )(?<!\bif )(?<!\bthe )(?<!\ba )GPU is lost|GPU has fallen off the bus"
+        r"GPU is lost|GPU has fallen off the bus"
         r"|NVML_ERROR_GPU_IS_LOST|Unable to determine the device handle for (?:GPU|gpu)"
         rf"|{_xid('79|119|120|143')}",
         "losing a GPU",
@@ -130,7 +130,7 @@ EXITS = (
     Rule(
         "exit-code",
         Blame.USER,
-        "Any other exit: CUDA out of memory, an assert, a bad command under Argo, a bare 137 or 143",
+        "Any other exit: CUDA out of memory, an assert, a bad command (64), a bare 137 or 143",
         lambda case: case.failed and case.first is not None,
         "container {container} on node {node} exited {code}",
     ),

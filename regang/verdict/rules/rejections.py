@@ -7,7 +7,7 @@ from regang.verdict.matching import (
 )
 from regang.verdict.rules.rule import Blame, Rule
 
-_REJECTED = "node {node} rejected the pod: {kubelet}"
+_REJECTED = "node {node}: {kubelet}"
 _ADMISSION = "UnexpectedAdmissionError"
 
 REJECTIONS = (
