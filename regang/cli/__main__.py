@@ -1,0 +1,3 @@
+from regang.cli.main import main
+
+main()

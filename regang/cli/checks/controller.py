@@ -1,0 +1,124 @@
+"""Is regang itself installed, alive and reachable?"""
+
+import asyncio
+import time
+
+import msgspec
+
+from regang import probe
+from regang.api import names
+from regang.cli.checks.results import Result
+from regang.kube import resources
+from regang.kube.client import Client
+from regang.kube.meta import Condition, Object, Slim, epoch
+
+INSTALL = "kubectl apply --server-side -f manifests/install.yaml"
+# Longer than a live leader takes to renew its Lease.
+_RENEWAL = 5.0
+
+
+class _Entry(Slim):
+    name: str = ""
+    failure_policy: str = ""
+
+
+class Webhooks(Object):
+    webhooks: tuple[_Entry, ...] = ()
+
+
+class _Holding(Slim):
+    holder_identity: str = ""
+    renew_time: str | None = None
+
+
+class _Lease(Object):
+    spec: _Holding = msgspec.field(default_factory=_Holding)
+
+
+class _Mode(Slim):
+    mode: str = "Enforce"
+
+
+class _PolicyStatus(Slim):
+    conditions: tuple[Condition, ...] = ()
+    in_force: _Mode | None = None
+
+
+class _Policy(Object):
+    spec: _Mode = msgspec.field(default_factory=_Mode)
+    status: _PolicyStatus = msgspec.field(default_factory=_PolicyStatus)
+
+    @property
+    def mode(self) -> str:
+        return (self.status.in_force or self.spec).mode
+
+
+async def home(client: Client) -> str | None:
+    """The controller's namespace, which owns the webhook configuration once it has started."""
+    configuration = await _webhooks(client)
+    owner = configuration and configuration.owner("Namespace")
+    return owner.name if owner else None
+
+
+async def definitions(client: Client) -> list[Result]:
+    served = await client.find(f"/apis/{names.API_VERSION}", Slim)
+    if served is None:
+        return [Result("crds", "fail", f"{names.API_VERSION} is not served", INSTALL)]
+    return [Result("crds", "ok", f"{names.API_VERSION} is served")]
+
+
+async def leader(client: Client, namespace: str) -> list[Result]:
+    path = resources.LEASES.path(namespace, names.LEASE)
+    lease = await client.find(path, _Lease)
+    if lease is None or not lease.spec.holder_identity:
+        detail = f"no replica holds the Lease in namespace {namespace}"
+        return [Result("leader", "fail", detail, _look_at(namespace))]
+    holder, renewed = lease.spec.holder_identity, lease.spec.renew_time
+    if renewed is None or abs(time.time() - epoch(renewed)) > _RENEWAL:
+        # Our clock may be the one that is wrong.
+        await asyncio.sleep(_RENEWAL)
+        if (await client.find(path, _Lease) or lease).spec.renew_time == renewed:
+            detail = f"{holder} has not renewed the Lease since {renewed}"
+            return [Result("leader", "fail", detail, _look_at(namespace))]
+    return [Result("leader", "ok", holder)]
+
+
+async def webhook(client: Client, namespace: str) -> list[Result]:
+    configuration = await _webhooks(client)
+    if configuration is None:
+        return [Result("webhook", "fail", "the webhook configuration does not exist", INSTALL)]
+    if not configuration.webhooks:
+        detail = "no controller has registered its webhooks"
+        return [Result("webhook", "fail", detail, _look_at(namespace))]
+    if not await probe.reaches_webhook(client, namespace):
+        mend = (
+            f"kubectl -n {namespace} get pods; if they are ready, let the control plane reach "
+            "their webhook port (10250 by default) through firewalls and NetworkPolicies"
+        )
+        return [Result("webhook", "fail", "the API server cannot reach the controller", mend)]
+    armed = any(entry.failure_policy == "Fail" for entry in configuration.webhooks)
+    detail = "reachable from the API server" + (", and armed" if armed else "")
+    return [Result("webhook", "ok", detail)]
+
+
+async def policy(client: Client) -> list[Result]:
+    stored = await client.find(resources.POLICIES.path("", names.POLICY), _Policy)
+    if stored is None:
+        return [Result("policy", "ok", "none, so the defaults apply: mode Enforce")]
+    for condition in stored.status.conditions:
+        if condition.type == "Accepted" and condition.status == "False":
+            mend = f"kubectl edit clusterretrypolicy {names.POLICY}"
+            return [Result("policy", "fail", condition.message, mend)]
+    changes = ": failures are recorded, and none is retried" if stored.mode == "Observe" else ""
+    return [Result("policy", "ok", f"mode {stored.mode}{changes}")]
+
+
+async def _webhooks(client: Client) -> Webhooks | None:
+    return await client.find(resources.WEBHOOK_CONFIGURATIONS.path("", names.WEBHOOKS), Webhooks)
+
+
+def _look_at(namespace: str) -> str:
+    return (
+        f"start the controller; `kubectl -n {namespace} describe pods` and "
+        f"`kubectl -n {namespace} logs deploy/{names.CONTROLLER}` say what stops it"
+    )

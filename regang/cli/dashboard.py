@@ -1,0 +1,81 @@
+"""regang dashboard"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import time
+
+import click
+from aiohttp import web
+
+from regang.cli import terminal
+from regang.cli.target import Target, targeted
+from regang.cli.views.gangs import Gang
+from regang.cli.web.board import Board
+from regang.cli.web.server import application
+from regang.kube import resources
+from regang.kube.cache import Cache
+from regang.kube.client import Client, tolerating
+from regang.kube.errors import ApiError
+from regang.kube.nodes import Node
+from regang.kube.pods import Pod
+
+_HOST = "127.0.0.1"
+_CHECK_EVERY = 3.0
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: any free port.")
+@targeted()
+def dashboard(target: Target, port: int) -> None:
+    """It listens on loopback, at a secret address, and only reads. Ctrl-C ends it."""
+    with contextlib.suppress(KeyboardInterrupt):
+        target.run(lambda client: _serve(client, target.credentials.server, port))
+
+
+async def _serve(client: Client, cluster: str, port: int) -> None:
+    # The page says when the cluster cannot be reached.
+    logging.getLogger("regang.kube.cache").setLevel(logging.ERROR)
+    # A cache waits for rights that it lacks; a person wants to be told.
+    await _touch(client, resources.NODES)
+    await _touch(client, resources.PODS)
+    with tolerating(404):
+        await _touch(client, resources.GANGS)
+    board = Board(cluster, time.time)
+    nodes = Cache(client, resources.NODES.path(), Node)
+    unsuccessful = {"fieldSelector": "status.phase!=Succeeded"}
+    pods = Cache(client, resources.PODS.path(), Pod, params=unsuccessful)
+    gangs = Cache(client, resources.GANGS.path(), Gang)
+    trouble: str | None = "Reading the cluster"
+    token = secrets.token_urlsafe(16)
+    runner = web.AppRunner(application(board, token, lambda: trouble), access_log=None)
+    async with contextlib.AsyncExitStack() as stack:
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        try:
+            await web.TCPSite(runner, _HOST, port).start()
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise terminal.Failure(f"cannot listen on port {port}: {cause}") from error
+        stack.enter_context(nodes.subscribe(board.on_node))
+        stack.enter_context(pods.subscribe(board.on_pod))
+        stack.enter_context(gangs.subscribe(board.on_gang))
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+        for cache in (nodes, pods, gangs):
+            tasks.create_task(cache.run())
+        terminal.say(f"http://{_HOST}:{runner.addresses[0][1]}/{token}/")
+        terminal.note("Open that address. Ctrl-C ends the dashboard.")
+        await asyncio.gather(nodes.synced(), pods.synced(), gangs.synced())
+        while True:
+            try:
+                await _touch(client, resources.NODES)
+                trouble = None
+            except ApiError as error:
+                trouble = error.message
+            await asyncio.sleep(_CHECK_EVERY)
+
+
+async def _touch(client: Client, kind: resources.Resource) -> None:
+    await client.request("GET", kind.path(), params={"limit": "1"}, within=10)

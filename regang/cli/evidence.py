@@ -1,0 +1,84 @@
+"""What a cluster knows of a failure besides the pod, as far as the caller's rights reach."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from regang.cli.terminal import note
+from regang.kube import resources
+from regang.kube.errors import ApiError
+from regang.kube.meta import Object, Owner
+from regang.kube.pods import Pod
+from regang.verdict import log_containers
+
+if TYPE_CHECKING:
+    from regang.kube.client import Client
+
+T = TypeVar("T")
+Logs = dict[str, dict[str, str]]
+"""By the pod's uid, then by container."""
+Events = dict[str, list[tuple[str, str]]]
+"""Reasons and messages, by the uid of the object that they are about."""
+
+_TAIL = {"tailLines": "300", "limitBytes": str(1 << 20)}
+_KEPT_BYTES = 64 << 10
+_LOG_DEADLINE = 5.0
+_LOGS_AT_ONCE = 16
+
+
+class _Event(Object):
+    involved_object: Owner = msgspec.field(default_factory=Owner)
+    reason: str = ""
+    message: str = ""
+
+
+async def listed_if_allowed(
+    client: "Client", kind: resources.Resource, namespace: str, into: type[T], **params: str
+) -> list[T] | None:
+    """Empty if that kind is not installed. None, with a note, if the caller may not list it."""
+    try:
+        return await client.list(kind.path(namespace), into, params=params)
+    except ApiError as error:
+        if error.status == 404:
+            return []
+        if error.status != 403:
+            raise
+        note(f"warning: going without {kind.plural}, which you may not list")
+        return None
+
+
+async def events(client: "Client", namespace: str, fields: str) -> Events:
+    found = await listed_if_allowed(
+        client, resources.EVENTS, namespace, _Event, fieldSelector=fields
+    )
+    about: Events = defaultdict(list)
+    for event in found or ():
+        about[event.involved_object.uid].append((event.reason, event.message))
+    return dict(about)
+
+
+async def pod_events(client: "Client", namespace: str, pods: Sequence[Pod]) -> Events:
+    """Only Events say why a bound pod is not being created."""
+    if any(pod.status.phase == "Pending" and pod.spec.node_name for pod in pods):
+        return await events(client, namespace, "involvedObject.kind=Pod")
+    return {}
+
+
+async def log_tails(client: "Client", pods: Sequence[Pod]) -> Logs:
+    """The logs that could change these pods' verdicts. One that cannot be read is left out."""
+    tails: Logs = defaultdict(dict)
+    wanted = ((pod, container) for pod in pods for container in log_containers(pod))
+
+    async def read() -> None:
+        for pod, container in wanted:
+            path, query = resources.PODS.path(*pod.key, "log"), _TAIL | {"container": container}
+            with suppress(ApiError):
+                tail = await client.request("GET", path, params=query, within=_LOG_DEADLINE)
+                tails[pod.metadata.uid][container] = tail[-_KEPT_BYTES:].decode(errors="replace")
+
+    await asyncio.gather(*(read() for _ in range(_LOGS_AT_ONCE)))
+    return dict(tails)

@@ -1,0 +1,140 @@
+"""regang explain"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from regang.api import gang as gang_api
+from regang.api import names
+from regang.cli import evidence, files, terminal
+from regang.cli.target import Target, file_option, object_name, output_option, targeted
+from regang.cli.views import verdicts
+from regang.cli.views.attempts import Attempt, Story
+from regang.cli.views.gangs import Gang
+from regang.cli.views.workflow import Workflow
+from regang.kube import resources
+from regang.kube.errors import ApiError
+from regang.kube.pods import Pod
+
+if TYPE_CHECKING:
+    from regang.kube.client import Client
+
+_NOTHING_WRONG = {"cause": None, "rule": None, "nodeAtFault": False, "summary": "nothing is wrong"}
+_NODES_NAMED = 3
+
+
+@click.command()
+@click.argument("workflow", required=False, callback=object_name)
+@file_option
+@output_option
+@targeted("The workflow's namespace. Default: the context's.")
+def explain(
+    target: Target, workflow: str | None, filenames: Sequence[str], output: str | None
+) -> None:
+    """With -f, it gives each pod in the file its verdict, and needs no cluster."""
+    if bool(workflow) == bool(filenames):
+        raise click.UsageError("name one workflow, or give pods with -f")
+    try:
+        if workflow:
+            found, attempts = target.run(lambda client: _read(client, target.namespace, workflow))
+            _show_workflow(found, attempts, output)
+        else:
+            _show_pods(files.read_pods(filenames), output)
+    except ValueError as error:
+        raise terminal.Failure(str(error)) from error
+
+
+def _show_pods(pods: Sequence[Pod], output: str | None) -> None:
+    now = time.time()
+    judged = (msgspec.to_builtins(verdicts.judged(pod, now)) or _NOTHING_WRONG for pod in pods)
+    found = [{"pod": pod.metadata.name} | each for pod, each in zip(pods, judged, strict=True)]
+    if output:
+        terminal.dump(found, output)
+    elif found:
+        rows = (
+            (v["pod"], v["cause"], v["rule"], "yes" if v["nodeAtFault"] else "no", v["summary"])
+            for v in found
+        )
+        terminal.table(("POD", "CAUSE", "RULE", "NODE-AT-FAULT", "SUMMARY"), rows)
+    else:
+        terminal.note("No pods found.")
+
+
+async def _read(client: "Client", namespace: str, name: str) -> tuple[Workflow, list[Attempt]]:
+    workflow = await _find(client, namespace, name)
+    namespace, uid = workflow.metadata.namespace, workflow.metadata.uid
+    of_workflow = {"labelSelector": f"{names.ARGO_WORKFLOW}={name}"}
+    with_uid = {"labelSelector": f"{gang_api.WORKFLOW_UID}={uid}"}
+    listed, gangs, events = await asyncio.gather(
+        evidence.listed_if_allowed(client, resources.PODS, namespace, Pod, **of_workflow),
+        evidence.listed_if_allowed(client, resources.GANGS, namespace, Gang, **with_uid),
+        evidence.events(
+            client, namespace, f"involvedObject.uid={uid},reason=InfrastructureFailure"
+        ),
+    )
+    pods = [p for p in listed or () if (ref := p.owner("Workflow")) is None or ref.uid == uid]
+    known = {pod.metadata.uid: verdicts.recorded(pod) for pod in pods}
+    unjudged = [pod for pod in pods if known[pod.metadata.uid] is None]
+    logs = await evidence.log_tails(client, unjudged)
+    waits, now = await evidence.pod_events(client, namespace, unjudged), time.time()
+    for pod in unjudged:
+        key = pod.metadata.uid
+        known[key] = verdicts.judged(pod, now, logs.get(key), waits.get(key, ()))
+    told = [message for _, message in events.get(uid, ())]
+    return workflow, Story(workflow, pods, gangs or (), known, told).attempts()
+
+
+async def _find(client: "Client", namespace: str, name: str) -> Workflow:
+    try:
+        if namespace:
+            return await client.get(resources.WORKFLOWS.path(namespace, name), Workflow)
+        named = {"fieldSelector": f"metadata.name={name}"}
+        found = await client.list(resources.WORKFLOWS.path(), Workflow, params=named)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        raise terminal.Failure(f"no workflow {name} in namespace {namespace or '(any)'}") from error
+    if len(found) != 1:
+        places = ", ".join(each.metadata.namespace for each in found)
+        several = f"{name} is in several namespaces ({places}): choose one with -n"
+        raise terminal.Failure(several if found else f"no workflow {name} in any namespace")
+    return found[0]
+
+
+def _show_workflow(workflow: Workflow, attempts: Sequence[Attempt], output: str | None) -> None:
+    (namespace, name), status = workflow.key, workflow.status
+    phase = status.phase or "Pending"
+    if output:
+        head = {"workflow": name, "namespace": namespace, "phase": phase, "message": status.message}
+        terminal.dump(head | {"attempts": attempts}, output)
+        return
+    terminal.say(f"Workflow {namespace}/{name}: {phase}", "bold")
+    if status.offload_node_status_version:
+        terminal.note("warning: Argo keeps its steps in a database; these are the pods that remain")
+    if not attempts:
+        terminal.say(status.message or "No step has started.")
+        return
+    terminal.say()
+    header = ("STEP", "ATTEMPT", "PHASE", "NODE", "CAUSE", "RULE")
+    terminal.table(header, map(_row, attempts), map(_details, attempts))
+
+
+def _row(attempt: Attempt) -> tuple[terminal.Cell, ...]:
+    nodes, verdict = attempt.nodes, attempt.verdict
+    more = f",+{len(nodes) - _NODES_NAMED}" if len(nodes) > _NODES_NAMED else ""
+    blame = (verdict.cause, verdict.rule) if verdict else (None, None)
+    places = ",".join(nodes[:_NODES_NAMED]) + more
+    return attempt.step, attempt.attempt, attempt.phase, places, *blame
+
+
+def _details(attempt: Attempt) -> list[str]:
+    what = attempt.verdict.summary if attempt.verdict else attempt.message
+    lines = (
+        f"waiting: {attempt.blocked_by}" if attempt.blocked_by else what,
+        attempt.next and f"-> {attempt.next}",
+    )
+    return [line for line in lines if line]

@@ -1,0 +1,94 @@
+"""regang nodes"""
+
+from collections import Counter
+
+import click
+import msgspec
+
+from regang.cli import evidence, terminal
+from regang.cli.target import Target, object_name, output_option, targeted
+from regang.cli.views import fleet, gpus
+from regang.kube import resources
+from regang.kube.client import Client
+from regang.kube.nodes import Node
+from regang.kube.pods import Pod
+
+
+@click.command()
+@click.argument("name", required=False, callback=object_name)
+@output_option
+@targeted()
+def nodes(target: Target, name: str | None, output: str | None) -> None:
+    """The worst come first. With a NAME: its provider id, driver, strikes and their times."""
+    found = target.run(lambda client: _read(client, name))
+    if name:
+        ((node, view),) = found
+        _describe(view, fleet.ticket(node), output)
+    else:
+        _list(sorted((view for _, view in found), key=lambda view: view.rank), output)
+
+
+async def _read(client: Client, name: str | None) -> list[tuple[Node, fleet.NodeView]]:
+    path = resources.NODES.path("", name or "")
+    found = [await client.get(path, Node)] if name else await client.list(path, Node)
+    live = "status.phase!=Succeeded,status.phase!=Failed"
+    fields = f"{live},spec.nodeName={name}" if name else live
+    pods = await evidence.listed_if_allowed(client, resources.PODS, "", Pod, fieldSelector=fields)
+    in_use: Counter[str] = Counter()
+    for pod in pods or ():
+        in_use[pod.spec.node_name] += gpus.held_by(pod)
+    return [(n, fleet.view(n, None if pods is None else in_use[n.metadata.name])) for n in found]
+
+
+def _list(views: list[fleet.NodeView], output: str | None) -> None:
+    if output:
+        terminal.dump(views, output)
+    elif views:
+        rows = (
+            (
+                v.name,
+                v.status,
+                v.gpus and f"{v.gpus_healthy}/{v.gpus}",
+                v.gpus_in_use,
+                len(v.strikes),
+                _until(v),
+                v.reason,
+            )
+            for v in views
+        )
+        terminal.table(("NAME", "STATUS", "GPUS", "IN-USE", "STRIKES", "UNTIL", "REASON"), rows)
+    else:
+        terminal.note("No nodes found.")
+
+
+def _describe(view: fleet.NodeView, ticket: fleet.Ticket, output: str | None) -> None:
+    if output:
+        terminal.dump(msgspec.to_builtins(view) | msgspec.to_builtins(ticket), output)
+        return
+    in_use = "" if view.gpus_in_use is None else f", {view.gpus_in_use} in use"
+    facts = {
+        "Name": view.name,
+        "Status": view.status,
+        "Reason": view.reason,
+        "Until": _until(view),
+        "GPUs": f"{view.gpus_healthy} of {view.gpus} healthy{in_use}",
+        "Product": view.product,
+        "Driver": ticket.driver,
+        "Provider ID": ticket.provider_id,
+        "Instance type": ticket.instance_type,
+        "Zone": ticket.zone,
+        "OS image": ticket.os_image,
+        "Kernel": ticket.kernel,
+        "Kubelet": ticket.kubelet,
+        "Boot ID": ticket.boot_id,
+        "Strikes": len(view.strikes),
+    }
+    terminal.table((), ((f"{label}:", value) for label, value in facts.items()))
+    if view.strikes:
+        terminal.say()
+        rows = ((s.at, terminal.age(s.at), s.rule, s.pod) for s in view.strikes)
+        terminal.table(("TIME", "AGE", "RULE", "POD"), rows)
+
+
+def _until(view: fleet.NodeView) -> str | None:
+    return "released" if view.held else view.until

@@ -1,0 +1,119 @@
+"""kubectl's flags, and the cluster that they point at."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+import msgspec
+
+from regang.cli.terminal import Failure
+from regang.kube.errors import ApiError
+
+if TYPE_CHECKING:
+    from regang.kube.client import Client
+    from regang.kube.credentials import Credentials
+
+T = TypeVar("T")
+Verb = Callable[..., None]
+
+output_option = click.option(
+    "-o", "--output", type=click.Choice(["json", "yaml"]), help="Print data instead of a table."
+)
+file_option = click.option(
+    "-f",
+    "--filename",
+    "filenames",
+    multiple=True,
+    metavar="FILE",
+    help="Read pods from YAML or JSON instead of a cluster; - is standard input. Repeatable.",
+)
+
+
+@dataclass
+class Target:
+    kubeconfig: str | None
+    context: str | None
+    asked_namespace: str | None
+    all_namespaces: bool
+
+    @functools.cached_property
+    def credentials(self) -> "Credentials":
+        # Work on files needs neither this library nor aiohttp, which take 0.5 s to import.
+        from regang.kube import credentials
+
+        # It logs a failed exec plugin, then goes on without credentials; the 401 says more.
+        logging.basicConfig(format="warning: %(message)s")
+        try:
+            return credentials.load(self.kubeconfig, self.context)
+        except credentials.CredentialsError as error:
+            raise Failure(str(error)) from error
+
+    @property
+    def namespace(self) -> str:
+        """As in kubectl: the flag's, else the context's. Empty means all."""
+        return "" if self.all_namespaces else self.asked_namespace or self.credentials.namespace
+
+    @property
+    def narrowed(self) -> str:
+        """For the verbs that look at the whole cluster unless given -n."""
+        return "" if self.all_namespaces else self.asked_namespace or ""
+
+    def run(self, work: Callable[["Client"], Awaitable[T]]) -> T:
+        from regang.kube.client import Client
+
+        async def connected() -> T:
+            async with Client(self.credentials) as client:
+                return await work(client)
+
+        try:
+            return asyncio.run(connected())
+        except ApiError as error:
+            hint = ": log in to the cluster again" if error.status == 401 else ""
+            raise Failure(error.message + hint) from error
+        except msgspec.DecodeError as error:
+            server = self.credentials.server
+            raise Failure(f"cannot read the answer of {server}: {error}") from error
+
+
+def targeted(namespace_help: str | None = None) -> Callable[[Verb], Verb]:
+    """Gives the verb a Target as its first argument. Without a help text, -n has no effect."""
+
+    def decorate(verb: Verb) -> Verb:
+        hidden = namespace_help is None
+
+        @click.option("-n", "--namespace", metavar="NAME", help=namespace_help, hidden=hidden)
+        @click.option(
+            "-A", "--all-namespaces", is_flag=True, help="Every namespace.", hidden=hidden
+        )
+        @click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
+        @click.option("--kubeconfig", metavar="FILE", help="Default: as kubectl finds it.")
+        @functools.wraps(verb)
+        def with_target(
+            kubeconfig: str | None,
+            context: str | None,
+            namespace: str | None,
+            all_namespaces: bool,
+            **arguments: Any,
+        ) -> None:
+            verb(Target(kubeconfig, context, namespace, all_namespaces), **arguments)
+
+        return with_target
+
+    return decorate
+
+
+def object_name(_context: click.Context, _parameter: click.Parameter, value: Any) -> Any:
+    """A click callback. It takes `node/gpu-1` too, as `kubectl get -o name` prints it."""
+    if isinstance(value, tuple):
+        return tuple(object_name(_context, _parameter, each) for each in value)
+    if value is None:
+        return None
+    kind, _, name = value.rpartition("/")
+    known = ("", "node", "nodes", "wf", "workflow", "workflows", "workflow.argoproj.io")
+    if kind not in known or not name.strip("."):
+        raise click.BadParameter(f"{value!r} is not a name; give a namespace with -n")
+    return name

@@ -1,0 +1,1 @@
+"""What the verbs and the dashboard show, worked out from objects. No I/O."""

@@ -1,0 +1,187 @@
+"""Every attempt of a workflow's steps: where it ran, whose fault it was, and what came next."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from regang.api import gang as gang_api
+from regang.api import names
+from regang.api.outcome import Outcome
+from regang.cli.views import gangs
+from regang.cli.views.verdicts import Shown, View
+from regang.cli.views.workflow import Step, Workflow
+from regang.kube import reshaped
+from regang.kube.pods import Pod
+
+_NUMBERED = re.compile(r"(.*)\((\d{1,9})\)", re.DOTALL)
+# How Argo words the entry that the status webhook adds.
+_RESHAPED = re.compile(
+    rf"before {re.escape(reshaped.VERDICT_ENTRY)} container starts due to ([\w-]+): (.*)", re.DOTALL
+)
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+_ENDED_BADLY = ("Failed", "Error")
+
+
+class Attempt(View):
+    step: str
+    attempt: int | None
+    """None if the step has no retry strategy."""
+    phase: str
+    pod: str | None
+    gang: str | None
+    nodes: list[str]
+    started_at: str | None
+    finished_at: str | None
+    verdict: Shown | None
+    message: str
+    """Argo's."""
+    blocked_by: str | None
+    next: str | None
+
+
+class Story:
+    def __init__(
+        self,
+        workflow: Workflow,
+        pods: Sequence[Pod],
+        owned_gangs: Sequence[gangs.Gang],
+        verdicts: Mapping[str, Shown | None],
+        told: Sequence[str],
+    ) -> None:
+        """`verdicts` is by the pods' uids; `told` holds our Events' messages on the workflow."""
+        self._workflow = workflow
+        self._verdicts = verdicts
+        self._pods = {pod.metadata.annotations.get(names.ARGO_NODE_ID, ""): pod for pod in pods}
+        self._pods.pop("", None)
+        self._steps = workflow.steps() or {key: _step_of(key, p) for key, p in self._pods.items()}
+        self._named = {step.name: step for step in self._steps.values()}
+        ids = (
+            (gang_api.StepId.parse(g.metadata.annotations.get(gang_api.ID, "")), g)
+            for g in owned_gangs
+        )
+        self._gangs = {step.node_name: gang for step, gang in ids if step}
+        self._members: dict[str, list[Pod]] = defaultdict(list)
+        for pod in pods:
+            if owner := pod.owner("Gang"):
+                self._members[owner.uid].append(pod)
+        # Each opens with its step's name, in which a loop's item may put more colons.
+        self._told = {
+            message[: colon.start()]: message[colon.end() :]
+            for message in told
+            for colon in re.finditer(": ", message)
+        }
+
+    def attempts(self) -> list[Attempt]:
+        """Steps in the order in which they began, each with its attempts together."""
+        leaves = [step for step in self._steps.values() if step.type in ("Pod", "Plugin")]
+        found = [self._attempt(step) for step in leaves]
+        began: dict[str, str] = {}
+        for each in found:
+            began[each.step] = min(each.started_at or "~", began.get(each.step, "~"))
+        return sorted(found, key=lambda a: (began[a.step], len(a.step), a.step, a.attempt or 0))
+
+    def _attempt(self, step: Step) -> Attempt:
+        name, number = _split(step.name)
+        pod, gang = self._pods.get(step.id), self._gangs.get(step.name)
+        members = self._members[gang.metadata.uid] if gang else [pod] if pod else []
+        hosts = {step.host_node_name, *(member.spec.node_name for member in members)}
+        verdict = self._gang_verdict(gang, members) if gang else self._verdict(step, pod)
+        return Attempt(
+            step=name,
+            attempt=number,
+            phase=step.phase,
+            pod=pod.metadata.name if pod else None,
+            gang=gang.metadata.name if gang else None,
+            nodes=sorted(hosts - {""}),
+            started_at=step.started_at,
+            finished_at=step.finished_at if step.phase not in ("Pending", "Running") else None,
+            verdict=verdict,
+            message=step.message,
+            blocked_by=_blocker(pod, gang, members),
+            next=self._next(step, verdict, pod) if step.phase in _ENDED_BADLY else None,
+        )
+
+    def _verdict(self, step: Step, pod: Pod | None) -> Shown | None:
+        if pod and (verdict := self._verdicts.get(pod.metadata.uid)):
+            return verdict
+        if step.phase not in _ENDED_BADLY:
+            return None
+        if step.phase == "Error" and (found := _RESHAPED.search(step.message)):
+            return Shown("infrastructure", found[1], None, found[2])
+        told = self._told.get(step.name)
+        return Shown("infrastructure", "", None, told) if told else None
+
+    def _gang_verdict(self, gang: gangs.Gang, members: Sequence[Pod]) -> Shown | None:
+        cause = gang.status.cause
+        if cause is None or gang.status.phase not in _ENDED_BADLY:
+            return None
+        of_members = filter(None, (self._verdicts.get(each.metadata.uid) for each in members))
+        at_fault = next(
+            (each.node_at_fault for each in of_members if each.rule == cause.rule), None
+        )
+        if cause.infrastructure:
+            return Shown("infrastructure", cause.rule, at_fault, cause.message)
+        return Shown("user", cause.rule, False, cause.message)
+
+    def _next(self, step: Step, verdict: Shown | None, pod: Pod | None) -> str:
+        ended = []
+        for level, retry, number in self._retries_around(step):
+            again = self._named.get(f"{retry.name}({number + 1})")
+            if again and level is step:
+                place = f" on {again.host_node_name}" if again.host_node_name else ""
+                return f"retried as attempt {number + 1}{place}"
+            if again:
+                return f"run again with all of {again.name}"
+            if retry.phase in ("Pending", "Running"):
+                return f"Argo has yet to decide on a retry: {retry.message}".removesuffix(": ")
+            ended.append(retry)
+        if not self._workflow.status.nodes and not self._workflow.status.compressed_nodes:
+            return "unknown: Argo keeps this workflow's steps in its database"
+        return f"not retried: {self._why_not(step, verdict, pod, ended)}"
+
+    def _why_not(
+        self, step: Step, verdict: Shown | None, pod: Pod | None, ended: list[Step]
+    ) -> str:
+        if self._workflow.spec.shutdown:
+            return f"the workflow was stopped ({self._workflow.spec.shutdown})"
+        if not ended:
+            return "the step has no retry strategy"
+        outcome = _OUTCOMES.get(pod.metadata.annotations.get(names.OUTCOME, "")) if pod else None
+        if outcome == Outcome.SPENT or any("No more retries" in each.message for each in ended):
+            return "no retries were left"
+        if verdict and verdict.cause == "user":
+            return "the failure is the workload's own"
+        if outcome and outcome != Outcome.RESHAPED:
+            return outcome.explanation
+        if ended[0].message and ended[0].message != step.message:
+            return ended[0].message
+        return f"Argo read it as {step.phase}, which the step's retry strategy did not retry"
+
+    def _retries_around(self, step: Step) -> Iterator[tuple[Step, Step, int]]:
+        """Each attempt among the step and those around it, with its Retry and its number."""
+        seen = set()
+        level: Step | None = step
+        while level and level.id not in seen:
+            seen.add(level.id)
+            name, number = _split(level.name)
+            if number is not None and (retry := self._named.get(name)):
+                yield level, retry, number
+            level = self._steps.get(level.boundary_id)
+
+
+def _blocker(pod: Pod | None, gang: gangs.Gang | None, members: Sequence[Pod]) -> str | None:
+    if gang:
+        view = gangs.of_gang(gang, members)
+        return view.reason if view.waiting else None
+    return gangs.blocker(pod) if pod and not (pod.spec.node_name or pod.finished) else None
+
+
+def _step_of(key: str, pod: Pod) -> Step:
+    name = pod.metadata.annotations.get(names.ARGO_NODE_NAME, key)
+    created = pod.metadata.creation_timestamp
+    return Step(id=key, name=name, type="Pod", phase=pod.status.phase, started_at=created)
+
+
+def _split(name: str) -> tuple[str, int | None]:
+    numbered = _NUMBERED.fullmatch(name)
+    return (numbered[1], int(numbered[2])) if numbered else (name, None)

@@ -1,0 +1,114 @@
+"""Nodes, as an operator wants to see them."""
+
+from regang.api import health, signals
+from regang.api.health import State, Strike
+from regang.cli.views import gpus
+from regang.cli.views.verdicts import View
+from regang.kube.nodes import Node
+
+_PRODUCT = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "k8s.amazonaws.com/accelerator",
+)
+_DRIVER = (
+    "nvidia.com/cuda.driver-version.full",
+    "amd.com/gpu.driver-version",
+    "cloud.google.com/gke-gpu-driver-version",
+)
+_DRIVER_PARTS = [f"nvidia.com/cuda.driver.{part}" for part in ("major", "minor", "rev")]
+_SEVERITY = {"Quarantined": 0, "Suspect": 1, "Healthy": 2}
+
+
+class NodeView(View):
+    name: str
+    health: State
+    reason: str
+    until: str | None
+    held: bool
+    tainted: bool
+    ready: bool
+    cordoned: bool
+    gpus: int
+    gpus_healthy: int
+    gpus_in_use: int | None
+    """None if the caller may not list pods."""
+    product: str
+    strikes: tuple[Strike, ...]
+
+    @property
+    def status(self) -> str:
+        words = (self.health, not self.ready and "NotReady", self.cordoned and "Cordoned")
+        return ",".join(word for word in words if word)
+
+    @property
+    def rank(self) -> tuple[int, bool, bool, str]:
+        """The worst sort first."""
+        return _SEVERITY[self.health], self.ready, not self.reason, self.name
+
+
+class Ticket(View):
+    """What a cloud's or a vendor's support will ask for."""
+
+    provider_id: str
+    instance_type: str
+    zone: str
+    driver: str
+    kernel: str
+    os_image: str
+    kubelet: str
+    boot_id: str
+
+
+def view(node: Node, in_use: int | None) -> NodeView:
+    record, signal, tainted = health.read(node), signals.worst(node), health.is_tainted(node)
+    state = record.state
+    if tainted or (signal and signal.fatal):
+        state = "Quarantined"
+    elif signal and state == "Healthy":
+        state = "Suspect"
+    total = gpus.in_quantities(node.status.capacity)
+    healthy = gpus.in_quantities(node.status.allocatable)
+    ready = node.condition("Ready")
+    reasons = (
+        record.hold and f"held by an operator: {record.hold.reason}".removesuffix(": "),
+        signal.name if signal else record.signal,
+        record.state != "Healthy" and record.strikes and record.strikes[-1].rule,
+        not tainted and record.untainted and f"no taint: {record.untainted}",
+        healthy < total and f"{total - healthy} of {total} GPUs unhealthy",
+    )
+    return NodeView(
+        name=node.metadata.name,
+        health=state,
+        reason="; ".join(reason for reason in reasons if reason),
+        until=None if record.hold or record.state == "Healthy" else record.until,
+        held=record.hold is not None,
+        tainted=tainted,
+        ready=ready is not None and ready.status == "True",
+        cordoned=node.spec.unschedulable,
+        gpus=total,
+        gpus_healthy=healthy,
+        gpus_in_use=in_use,
+        product=_label(node, *_PRODUCT),
+        strikes=record.strikes,
+    )
+
+
+def ticket(node: Node) -> Ticket:
+    info = node.status.node_info
+    in_parts = ".".join(filter(None, (_label(node, part) for part in _DRIVER_PARTS)))
+    return Ticket(
+        provider_id=node.spec.provider_id,
+        instance_type=_label(node, "node.kubernetes.io/instance-type"),
+        zone=_label(node, "topology.kubernetes.io/zone"),
+        driver=_label(node, _DRIVER[0]) or in_parts or _label(node, *_DRIVER),
+        kernel=info.kernel_version,
+        os_image=info.os_image,
+        kubelet=info.kubelet_version,
+        boot_id=info.boot_id,
+    )
+
+
+def _label(node: Node, *keys: str) -> str:
+    return next(filter(None, map(node.metadata.labels.get, keys)), "")

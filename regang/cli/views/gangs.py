@@ -1,0 +1,136 @@
+"""Gangs, however they were declared, and what the waiting ones wait for."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from regang.api import membership, names
+from regang.cli.views import gpus
+from regang.cli.views.verdicts import View
+from regang.kube.meta import Object, Slim
+from regang.kube.pods import Pod
+
+_KINDS = {
+    membership.Source.LABELS: "labels",
+    membership.Source.COSCHEDULING: "PodGroup",
+    membership.Source.VOLCANO: "PodGroup",
+    membership.Source.ALONE: "lone pod",
+}
+_WAITING = ("Pending", "Scheduling")
+
+
+class _Cause(Slim):
+    infrastructure: bool = False
+    rule: str = ""
+    message: str = ""
+
+
+class _Status(Slim):
+    phase: str = "Pending"
+    message: str = ""
+    size: int = 0
+    cause: _Cause | None = None
+
+
+class Gang(Object):
+    """Without its spec, so that one that is invalid can still be listed."""
+
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+class GangView(View):
+    namespace: str
+    name: str
+    declared_by: str
+    workflow: str
+    phase: str
+    size: int
+    placed: int
+    gpus: int
+    created_at: str | None
+    reason: str
+
+    @property
+    def waiting(self) -> bool:
+        return self.phase in _WAITING
+
+
+def concerns_us(pod: Pod) -> bool:
+    """A member of a gang, or a lone pod, such as a retry, that waits for our scheduler."""
+    if pod.spec.scheduler_name != names.SCHEDULER:
+        return False
+    return _waits(pod) or membership.gang_key(pod) is not None
+
+
+def blocker(pod: Pod) -> str:
+    """Why a pod has no node, in its scheduler's words."""
+    scheduled = pod.condition("PodScheduled")
+    if scheduled and scheduled.message:
+        return scheduled.message
+    if pod.spec.scheduler_name == names.SCHEDULER:
+        return "regang has not answered yet; if this lasts, run `regang doctor`"
+    return f"{pod.spec.scheduler_name} has not answered yet"
+
+
+def views(gangs: Iterable[Gang], pods: Iterable[Pod]) -> list[GangView]:
+    """The waiting ones lead, the oldest first. A gang of plain pods is gone once they finish."""
+    owned: dict[str, list[Pod]] = defaultdict(list)
+    plain: dict[membership.GangKey, list[Pod]] = defaultdict(list)
+    for pod in filter(concerns_us, pods):
+        if owner := pod.owner("Gang"):
+            owned[owner.uid].append(pod)
+        else:
+            plain[membership.scheduling_key(pod)].append(pod)
+    found = [of_gang(gang, owned[gang.metadata.uid]) for gang in gangs]
+    found += [
+        _of_pods(key, members)
+        for key, members in plain.items()
+        if not all(member.finished for member in members)
+    ]
+    return sorted(found, key=lambda v: (not v.waiting, v.created_at or "", v.namespace, v.name))
+
+
+def of_gang(gang: Gang, members: Sequence[Pod]) -> GangView:
+    owner, status = gang.owner("Workflow"), gang.status
+    blocked = _blocker_of(members) if status.phase in _WAITING else ""
+    return GangView(
+        namespace=gang.metadata.namespace,
+        name=gang.metadata.name,
+        declared_by="Gang",
+        workflow=owner.name if owner else "",
+        phase=status.phase,
+        size=status.size,
+        placed=sum(bool(member.spec.node_name) for member in members),
+        gpus=sum(map(gpus.of_pod, members)),
+        created_at=gang.metadata.creation_timestamp,
+        reason=blocked or status.message,
+    )
+
+
+def _of_pods(key: membership.GangKey, members: Sequence[Pod]) -> GangView:
+    labels = members[0].metadata.labels
+    declared = labels.get(names.GANG_SIZE, "")
+    blocked = _blocker_of(members)
+    return GangView(
+        namespace=key.namespace,
+        name=key.name,
+        declared_by=_KINDS.get(key.source, key.source),
+        workflow=labels.get(names.ARGO_WORKFLOW, ""),
+        phase="Scheduling" if blocked else "Running",
+        size=max(int(declared) if declared.isdecimal() else 0, len(members)),
+        placed=sum(bool(member.spec.node_name) for member in members),
+        gpus=sum(map(gpus.of_pod, members)),
+        created_at=min(member.metadata.creation_timestamp or "" for member in members) or None,
+        reason=blocked,
+    )
+
+
+def _blocker_of(members: Sequence[Pod]) -> str:
+    waiting = [member for member in members if _waits(member)]
+    answered = (member for member in waiting if member.condition("PodScheduled"))
+    return blocker(next(answered, waiting[0])) if waiting else ""
+
+
+def _waits(pod: Pod) -> bool:
+    return not (pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp)

@@ -1,0 +1,55 @@
+"""A pod's verdict, for showing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import msgspec
+
+from regang.api import names
+from regang.kube.pods import Pod
+from regang.verdict import classify
+
+
+class View(msgspec.Struct, rename="camel"):
+    """Also the shape of `-o json`."""
+
+
+class Shown(View):
+    cause: Literal["infrastructure", "user"]
+    rule: str
+    node_at_fault: bool | None
+    """None if only Argo's message is left to tell of the verdict."""
+    summary: str
+
+
+class Unreadable(ValueError):
+    """A pod that no API server would have stored."""
+
+    def __init__(self, pod: Pod, cause: Exception) -> None:
+        super().__init__(f"pod {pod.metadata.name or '(no name)'}: {cause}")
+
+
+def judged(
+    pod: Pod,
+    now: float,
+    logs: Mapping[str, str] | None = None,
+    events: Sequence[tuple[str, str]] = (),
+) -> Shown | None:
+    try:
+        verdict = classify(pod, now=now, logs=logs, events=events)
+    except (ValueError, OverflowError) as error:
+        raise Unreadable(pod, error) from error
+    if verdict is None:
+        return None
+    return Shown(verdict.cause, verdict.rule, verdict.node_at_fault, verdict.summary)
+
+
+def recorded(pod: Pod) -> Shown | None:
+    """The controller's verdict, which had the operator's rules and the log to go by."""
+    stored = pod.metadata.annotations.get(names.VERDICT)
+    if stored is None or pod.status.phase != "Failed":
+        return None
+    try:
+        return msgspec.json.decode(stored, type=Shown)
+    except msgspec.DecodeError:
+        return None

@@ -1,0 +1,50 @@
+"""Workflows, gangs and identities for the commands to look at."""
+
+from regang.api import names
+from tests.builders import GPU, raw_pod
+
+ON_ERROR = {"retryPolicy": "OnError", "limit": "1"}
+
+
+def container(script, gpus=1):
+    resources = {"limits": {GPU: gpus}}
+    return {"name": "main", "image": "t", "command": ["sh", "-c", script], "resources": resources}
+
+
+def step(name, script="true", **more):
+    return {"name": name, "container": container(script), **more}
+
+
+def workflow(name, *templates, **spec):
+    return {
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Workflow",
+        "metadata": {"name": name},
+        "spec": {"entrypoint": templates[0]["name"], "templates": list(templates), **spec},
+    }
+
+
+def gang_body(replicas, script="sleep infinity", gpus=8):
+    return {"replicas": replicas, "template": {"spec": {"containers": [container(script, gpus)]}}}
+
+
+def member(api, gang, index, size, gpus=8):
+    labels = {names.GANG: gang, names.GANG_SIZE: str(size)}
+    pod = raw_pod(f"{gang}-{index}", namespace=api.namespace, gpus=gpus, labels=labels)
+    pod["spec"] |= {
+        "schedulerName": names.SCHEDULER,
+        "containers": [container("sleep infinity", gpus)],
+    }
+    return api.create(pod)
+
+
+def kubeconfig_with(workspace, rules):
+    """For an account of the workspace's that has just these rights, in its own namespace."""
+    api, rbac = workspace.api, "rbac.authorization.k8s.io"
+    head = {"apiVersion": f"{rbac}/v1", "metadata": {"name": "limited"}}
+    api.create(head | {"apiVersion": "v1", "kind": "ServiceAccount"})
+    api.create(head | {"kind": "Role", "rules": rules})
+    role = {"apiGroup": rbac, "kind": "Role", "name": "limited"}
+    subjects = [{"kind": "ServiceAccount", "name": "limited"}]
+    api.create(head | {"kind": "RoleBinding", "roleRef": role, "subjects": subjects})
+    return workspace.sandbox.control_plane.kubeconfig_for(workspace.namespace, "limited")

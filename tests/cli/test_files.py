@@ -1,0 +1,184 @@
+"""`explain -f` and `audit -f`, which need no cluster."""
+
+import codecs
+import copy
+import json
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.builders import REJECTED, REJECTION, raw_pod
+from tests.cli.running import data, error, run
+from tests.verdict.cases import CASES
+from tests.verdict.scenes import exited, scene
+
+PODS = [raw_pod("rejected", nodeName="a", status=REJECTED), scene(exited(1, "naïve ✓"))]
+LIST = {"apiVersion": "v1", "kind": "List", "items": PODS}
+AS_YAML = yaml.safe_dump_all(PODS, allow_unicode=True)
+AS_JSON = json.dumps(LIST, indent=4, ensure_ascii=False)
+SERVICE = {"kind": "Service", "metadata": {"name": "s"}, "spec": {"containers": 1}, "status": 1}
+
+
+def explained(content):
+    return data("explain", "-f", "-", stdin=content)
+
+
+def test_every_reported_failure_gets_its_verdict(tmp_path):
+    saved = tmp_path / "pods.json"
+    saved.write_text(json.dumps({"kind": "List", "items": [case["pod"] for case in CASES]}))
+    assert [(v["pod"], v["cause"], v["nodeAtFault"]) for v in data("explain", "-f", saved)] == [
+        (case["pod"]["metadata"]["name"], case["expect"], case["node_at_fault"]) for case in CASES
+    ]
+
+
+def test_the_shape_of_the_answer():
+    healthy = raw_pod("fine", status={"phase": "Running"})
+    assert explained(json.dumps([PODS[0], healthy])) == [
+        {
+            "pod": "rejected",
+            "cause": "infrastructure",
+            "rule": "no-healthy-devices",
+            "nodeAtFault": True,
+            "summary": f"node a: {REJECTION}",
+        },
+        {
+            "pod": "fine",
+            "cause": None,
+            "rule": None,
+            "nodeAtFault": False,
+            "summary": "nothing is wrong",
+        },
+    ]
+    as_yaml = run("explain", "-f", "-", "-o", "yaml", stdin=AS_JSON).stdout
+    assert yaml.safe_load(as_yaml) == explained(AS_JSON)
+
+
+SAVED = {
+    "yaml documents": AS_YAML,
+    "yaml list": yaml.safe_dump(LIST),
+    "yaml with empty documents": f"# saved\n---\n---\n{AS_YAML}---\n",
+    "yaml with bare times": AS_YAML.replace("'2026", "2026").replace("Z'", "Z"),
+    "yaml with bare numbers": AS_YAML.replace("'1'", "1").replace("labels: {}", "labels: {a: 1}"),
+    "yaml with nulls": AS_YAML.replace("labels: {}", "labels:"),
+    "yaml in flow style": yaml.safe_dump(LIST, default_flow_style=True),
+    "yaml with crlf": AS_YAML.replace("\n", "\r\n"),
+    "yaml with a bom": codecs.BOM_UTF8 + AS_YAML.encode(),
+    "json with crlf and a bom": codecs.BOM_UTF8 + AS_JSON.replace("\n", "\r\n").encode(),
+    "json from powershell": AS_JSON.encode("utf-16"),
+    "json lines": "\n".join(map(json.dumps, PODS)),
+    "json from jq": "\n".join(json.dumps(pod, indent=2) for pod in PODS),
+    "json as yaml documents": "\n---\n".join(map(json.dumps, PODS)),
+    "json with nulls": AS_JSON.replace('"labels": {}', '"labels": null'),
+    "a PodList": json.dumps({"kind": "PodList", "items": [p | {"kind": ""} for p in PODS]}),
+    "other kinds too": json.dumps(LIST | {"items": [SERVICE, *PODS]}),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_files_as_people_save_them(content):
+    assert explained(content) == explained(AS_JSON)
+
+
+def test_a_large_file_with_a_bom(tmp_path):
+    (tmp_path / "a").write_text(json.dumps(LIST | {"items": PODS * 2000}), encoding="utf-8-sig")
+    assert data("audit", "-f", tmp_path / "a")["infrastructure"] == 2000
+
+
+def test_several_files_and_an_empty_list(tmp_path):
+    (tmp_path / "a").write_text(AS_YAML)
+    assert len(data("explain", "-f", tmp_path / "a", "-f", "-", stdin=AS_JSON)) == 4
+    assert explained('{"kind": "List", "items": []}') == []
+
+
+def nested_aliases():
+    levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
+    return "\n".join(["a0: &a0 [x]", *levels])
+
+
+BAD = {
+    "": "empty",
+    "# only a comment\n": "empty",
+    "NAME  READY  STATUS\npod  0/1  Error\n": "not a Pod or a List",
+    "kind: Workflow\nmetadata: {name: w}\n": "only Workflow",
+    '{"kind": "Status", "message": "forbidden"}': "only Status",
+    AS_YAML.replace("kind: Pod", "kind: pod", 1): "its kind is 'pod'",
+    '{"a": 1}': "no kind",
+    "kind: Pod\nspec:\n\tnodeName: a\n": "line 3",
+    AS_JSON[:-40]: "not valid YAML or JSON",
+    json.dumps(LIST | {"items": PODS * 2000})[:-40]: "not valid JSON",
+    "kind: Pod\nspec: {containers: 3}\n": "$.spec.containers",
+    json.dumps(scene(exited(1))).replace("2026-03-02T10:30:00Z", "noon"): "pod pod: ",
+    "kind: !!python/object/apply:os.getcwd []": "not valid YAML",
+    "kind: !!timestamp no": "tag",
+    "a: &a [*a]": "nested",
+    "[" * 100_000: "nest",
+    "a: " + "[" * 100_000: "nest",
+    nested_aliases(): "aliases",
+    b"\x1f\x8b\x08\x00\xff\xfe": "not UTF-8",
+    b'{"kind": "Pod", "metadata": {"name": "caf\xe9"}}': "not UTF-8",
+}
+
+
+@pytest.mark.parametrize("verb", ["explain", "audit"])
+@pytest.mark.parametrize(("content", "cause"), BAD.items(), ids=range(len(BAD)))
+def test_anything_else_gets_one_line_that_names_the_cause(verb, content, cause):
+    assert cause in error(verb, "-f", "-", stdin=content)
+
+
+def test_a_path_that_is_no_file(tmp_path):
+    assert error("explain", "-f", tmp_path / "gone").endswith("gone: No such file or directory")
+    assert error("audit", "-f", tmp_path).endswith("Is a directory")
+
+
+def places(value):
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+ODD = st.sampled_from(["0001-01-01T00:00:00Z", "9999-12-31T23:59:59-23:00", "1e99", "-1", 10**400])
+JUNK = st.recursive(
+    ODD | st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=3,
+)
+
+
+@settings(derandomize=True, max_examples=250, deadline=None)
+@given(st.data())
+def test_a_damaged_pod_gets_a_verdict_or_one_line(draw):
+    pod = copy.deepcopy(draw.draw(st.sampled_from(CASES))["pod"])
+    for holder, key in draw.draw(st.lists(st.sampled_from(list(places(pod))), max_size=4)):
+        holder[key] = draw.draw(JUNK)
+    content = draw.draw(st.sampled_from([json.dumps, yaml.safe_dump]))(pod)
+    for verb in ("explain", "audit"):
+        result = run(verb, "-f", "-", stdin=content, code=None)
+        assert (result.exit_code, len(result.stderr.splitlines())) in ((0, 0), (1, 1))
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.sampled_from([AS_JSON, AS_YAML]), st.integers(0, 2000), st.binary(max_size=6))
+def test_a_damaged_file_gets_a_verdict_or_one_line(text, place, noise):
+    content = text.encode()[:place] + noise + text.encode()[place + 3 :]
+    result = run("explain", "-f", "-", stdin=content, code=None)
+    assert (result.exit_code, len(result.stderr.splitlines())) in ((0, 0), (1, 1))
+
+
+def test_audit_adds_up_the_losses():
+    ecc = "CUDA error: uncorrectable ECC error encountered"
+    long_run = scene(exited(1, ecc, when=7200), gpus=8)
+    long_run["spec"]["containers"][0]["resources"]["limits"]["rdma/hca"] = "4"
+    pods = [long_run, scene(exited(1, ecc)), *PODS, raw_pod(status={"phase": "Running"})]
+    report = data("audit", "-f", "-", stdin=json.dumps(pods))
+    counts = [report[key] for key in ("failed", "infrastructure", "user", "logsNotRead")]
+    assert (counts, report["gpuHoursLost"]) == ([4, 3, 1, 1], 16.5)
+    assert [(n["node"], n["pods"], n["gpuHours"], n["rules"]) for n in report["nodes"]] == [
+        ("gpu-7", 2, 16.5, {"gpu-ecc-error": 2}),
+        ("a", 1, 0, {"no-healthy-devices": 1}),
+    ]
+    shown = run("audit", "-f", "-", stdin=json.dumps(pods)).stdout
+    assert shown.startswith("3 of 4 failed pods (75%) failed because of the infrastructure")
+    assert data("audit", "-f", "-", "-n", "other", stdin=json.dumps(pods))["failed"] == 0
