@@ -20,6 +20,7 @@ _LOG_DEADLINE = 2.0
 _TAIL = {"tailLines": "300", "limitBytes": str(1 << 20)}
 _KEPT_BYTES = 64 << 10
 _REMEMBERED = 256
+_VOLCANO_EVICTS = "Evict"
 
 
 class Judge:
@@ -27,8 +28,17 @@ class Judge:
         self._client = client
         self._policies = policies
         self._clock = clock
+        self._evicted: set[str] = set()
         # Logs and not verdicts are kept, so that no call to the webhook can plant a conclusion.
         self._tails: OrderedDict[tuple[str, str], str] = OrderedDict()
+
+    def on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        """Volcano marks its victim in the Ready condition, which the kubelet soon overwrites."""
+        if new is None:
+            if old:
+                self._evicted.discard(old.metadata.uid)
+        elif (ready := new.condition("Ready")) and ready.reason == _VOLCANO_EVICTS:
+            self._evicted.add(new.metadata.uid)
 
     def known(self, pod: Pod) -> Verdict | None:
         """The verdict from the pod and the logs that have been read so far."""
@@ -38,7 +48,8 @@ class Judge:
             for container in log_containers(pod, rules)
             if (pod.metadata.uid, container) in self._tails
         }
-        return classify(pod, now=self._clock(), logs=tails, rules=rules)
+        events = [(_VOLCANO_EVICTS, "")] if pod.metadata.uid in self._evicted else []
+        return classify(pod, now=self._clock(), logs=tails, rules=rules, events=events)
 
     async def verdict(self, pod: Pod) -> Verdict | None:
         containers = log_containers(pod, self._policies.current.rules)

@@ -105,6 +105,7 @@ class _Replica:
             handlers.enter_context(
                 self.registrar.stored.subscribe(policies.on_webhook_configuration)
             )
+            handlers.enter_context(cluster.pods.subscribe(cluster.judge.on_pod))
             handlers.enter_context(cluster.pods.subscribe(self.witnesses.on_pod))
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.identity.run(self.registrar.trusts))

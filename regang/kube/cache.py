@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # The server ends each watch in time, so a longer silence means a dead connection.
 _WATCH_SECONDS = 60
+_SHORTEST_WATCH = 0.25
 _ABSENT_POLL = 5.0
 _EVENTS_PER_TURN = 64
 
@@ -133,13 +134,15 @@ class Cache(Generic[T]):
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None) as self._following, stream as chunks:
-                    partial = b""
+                    began, partial = time.monotonic(), b""
                     async for chunk in chunks:
                         *lines, partial = (partial + chunk).split(b"\n")
                         for count, line in enumerate(lines, 1):
                             self._apply(line)
                             if count % _EVENTS_PER_TURN == 0:
                                 await asyncio.sleep(0)
+                    # A proxy that closes each watch at once must not make us spin.
+                    await asyncio.sleep(began + _SHORTEST_WATCH - time.monotonic())
         finally:
             self._following = None
 

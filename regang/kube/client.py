@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import functools
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Self, TypeVar
@@ -24,6 +25,7 @@ STRATEGIC = "application/strategic-merge-patch+json"
 
 _TIMEOUT = 15.0
 _TOKEN_LIFE = 30.0
+_REREAD_PAUSE = 0.5
 _PAGE = "500"
 
 
@@ -42,15 +44,20 @@ class _Bearer:
         self._credentials = credentials
         self._headers: dict[str, str] = {}
         self._lock = asyncio.Lock()
-        self.expires = 0.0
+        self._read_at = -math.inf
+        self.refused = False
 
     async def headers(self) -> dict[str, str]:
-        if time.monotonic() >= self.expires:
+        if self._stale():
             async with self._lock:
-                if time.monotonic() >= self.expires:
-                    self._headers = await asyncio.to_thread(self._credentials.headers)
-                    self.expires = time.monotonic() + _TOKEN_LIFE
+                if self._stale():
+                    read = self._credentials.headers
+                    self._headers = await asyncio.to_thread(read, refused=self.refused)
+                    self._read_at, self.refused = time.monotonic(), False
         return self._headers
+
+    def _stale(self) -> bool:
+        return time.monotonic() - self._read_at >= (_REREAD_PAUSE if self.refused else _TOKEN_LIFE)
 
 
 @functools.cache
@@ -169,7 +176,7 @@ class Client:
                 allow_redirects=False,
             ) as reply:
                 if reply.status == 401:
-                    self._bearer.expires = 0
+                    self._bearer.refused = True
                 if reply.status >= 300:
                     raise ApiError.from_reply(reply.status, await reply.read())
                 yield reply

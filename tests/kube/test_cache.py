@@ -5,9 +5,13 @@ import contextlib
 import time
 from typing import Literal
 
+import pytest
+import yaml
+
 from regang.kube import credentials, resources
 from regang.kube.cache import Cache
 from regang.kube.client import Client
+from regang.kube.errors import ApiError
 from regang.kube.meta import Object
 
 
@@ -106,3 +110,24 @@ def test_a_kind_that_is_installed_later_is_picked_up(kube):
             await holding(cache)
 
     asyncio.run(scenario())
+
+
+def test_a_token_file_is_read_again_once_its_token_is_refused(kube, tmp_path):
+    config = yaml.safe_load(kube.kubeconfig.read_text())
+    token, file = config["users"][0]["user"]["token"], tmp_path / "token"
+    config["users"][0]["user"] = {"tokenFile": str(file)}
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+    file.write_text("expired")
+
+    async def scenario():
+        async with Client(credentials.load(str(tmp_path / "kubeconfig"))) as client:
+            with pytest.raises(ApiError, match="Unauthorized"):
+                await client.request("GET", resources.NODES.path())
+            file.write_text(token)
+            cache = Cache(client, resources.NAMESPACES.path(), Object)
+            running = asyncio.create_task(cache.run())
+            await cache.synced()
+            running.cancel()
+            return cache.get("", kube.namespace)
+
+    assert asyncio.run(scenario())
