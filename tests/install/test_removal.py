@@ -28,12 +28,13 @@ def test_helm_installs_it_and_uninstalling_leaves_stock_argo(tools, argo_tools):
         sandbox.regang.wait_armed()
         with Workspace(sandbox) as cluster:
             retry = strand_a_retry(cluster)
-            cluster.nodes.heal("gpu")
+            cluster.api.patch("Node", "gpu", {"spec": {"unschedulable": True}})
             cluster.pods.within("regang").hold()
             with subprocess.Popen([*helm, "uninstall", "regang"]) as uninstalling:
                 run_the_hook(cluster)
             assert uninstalling.returncode == 0
             sandbox.regang.stop()
+            cluster.nodes.heal("gpu")
 
             assert phases(cluster.finished("stranded")) == ["Error", "Succeeded"]
             again = cluster.api.get("Pod", retry["metadata"]["name"])

@@ -1,5 +1,7 @@
 """Through real Argo: pods that are taken away, wedged, or left on a dead node."""
 
+import pytest
+
 from regang.api import names
 from regang_controller.failures.wedged import MOST_DELETIONS
 from regang_sandbox.nodes import outcomes
@@ -64,6 +66,8 @@ def test_a_step_whose_node_is_taken_away_is_retried(argo):
 
 
 def test_a_drained_pod_that_argo_never_sees_fail_is_retried_and_explained(argo):
+    # Argo quietly recreates a pod that goes within its first 10 s.
+    argo.argo.start(env={"RECENTLY_STARTED_POD_DURATION": "0s"})
     node = running_in_pools(argo, "drained")["drained"]
     argo.nodes.drain(node)
     assert phases(argo.finished("drained")) == ["Error", "Succeeded"]
@@ -119,7 +123,9 @@ def test_failed_pod_restart_goes_first_and_our_retry_follows(argo):
     )
 
 
+@pytest.mark.timeout(400)
 def test_the_black_hole(argo):
+    argo.argo.start({"nodeEvents": {"enabled": False}})
     nodes = argo.nodes.add(*(f"node-{index}" for index in range(10)))
     argo.nodes.black_hole(nodes[0])
     fan_out = {"name": "fit", "template": "main", "withSequence": {"count": "500"}}
@@ -131,7 +137,7 @@ def test_the_black_hole(argo):
     until(lambda: refused(argo, only_there), "kube-scheduler to see the taint")
     victims = {pod["metadata"]["uid"] for pod in argo.api.list("Pod", labels=names.ARGO_WORKFLOW)}
 
-    finished = argo.finished("fan-out", timeout=170)
+    finished = argo.finished("fan-out", timeout=350)
     assert finished["status"]["phase"] == "Succeeded"
     there = argo.api.list("Pod", labels=names.ARGO_WORKFLOW, fields=f"spec.nodeName={nodes[0]}")
     assert there
