@@ -61,7 +61,7 @@ class RandomCluster(random.Random):
             labels=labels,
             taints=[{"key": k, "value": self.choice("01"), "effect": e} for k, e in taints.items()],
         )
-        node["spec"]["unschedulable"] = self.chance(0.07)
+        node["spec"]["unschedulable"] = self.chance(0.12)
         return node
 
     def resident(self, name):

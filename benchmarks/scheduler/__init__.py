@@ -1,0 +1,1 @@
+"""regang's scheduler beside kube-scheduler, each on a fresh real control plane."""
