@@ -13,6 +13,7 @@ from regang.cli.views import losses, verdicts
 from regang.kube import resources
 from regang.kube.pods import Pod
 from regang.verdict import log_containers
+from regang.verdict.rules.endings import STOPPED_WITH_GANG
 
 if TYPE_CHECKING:
     from regang.kube.client import Client
@@ -70,7 +71,8 @@ def _report(pods: Sequence[Pod], logs: evidence.Logs, events: evidence.Events) -
     failures, unread = [], 0
     for pod in pods:
         uid = pod.metadata.uid
-        if verdict := verdicts.judged(pod, now, logs.get(uid), events.get(uid, ())):
+        verdict = verdicts.judged(pod, now, logs.get(uid), events.get(uid, ()))
+        if verdict and verdict.rule != STOPPED_WITH_GANG:
             failures.append((pod, verdict))
             unread += verdict.cause == "user" and uid not in logs and bool(log_containers(pod))
     return losses.report(failures, unread)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from regang.api import names
 from regang.kube.quantity import amount
 from regang.verdict import containers, output
 from regang.verdict.case import Case
@@ -106,6 +107,13 @@ def event(reason: str, message: str = "") -> Test:
 
 def either(*tests: Test) -> Test:
     return lambda case: any(test(case) for test in tests)
+
+
+def stopped_with_gang(case: Case) -> bool:
+    """regang stops a member by lowering its deadline to a second, which keeps its logs."""
+    pod = case.pod
+    lowered = pod.spec.active_deadline_seconds == 1 and names.GANG in pod.metadata.labels
+    return lowered and pod.status.reason == "DeadlineExceeded"
 
 
 def devices_vanished(case: Case) -> bool:

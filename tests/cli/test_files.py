@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.builders import REJECTED, REJECTION, raw_pod
 from tests.cli.running import data, error, run
 from tests.verdict.cases import CASES
-from tests.verdict.scenes import exited, scene
+from tests.verdict.scenes import exited, scene, survivor
 
 PODS = [raw_pod("rejected", nodeName="a", status=REJECTED), scene(exited(1, "naïve ✓"))]
 LIST = {"apiVersion": "v1", "kind": "List", "items": PODS}
@@ -171,7 +171,13 @@ def test_audit_adds_up_the_losses():
     ecc = "CUDA error: uncorrectable ECC error encountered"
     long_run = scene(exited(1, ecc, when=7200), gpus=8)
     long_run["spec"]["containers"][0]["resources"]["limits"]["rdma/hca"] = "4"
-    pods = [long_run, scene(exited(1, ecc)), *PODS, raw_pod(status={"phase": "Running"})]
+    pods = [
+        long_run,
+        scene(exited(1, ecc)),
+        *PODS,
+        survivor(),
+        raw_pod(status={"phase": "Running"}),
+    ]
     report = data("audit", "-f", "-", stdin=json.dumps(pods))
     counts = [report[key] for key in ("failed", "infrastructure", "user", "logsNotRead")]
     assert (counts, report["gpuHoursLost"]) == ([4, 3, 1, 1], 16.5)

@@ -1,5 +1,6 @@
 """Argo pods in the states that kubelets report. Times are seconds after the pod's start."""
 
+from regang.api import names
 from regang.kube.meta import epoch, timestamp
 from tests.builders import raw_pod
 
@@ -84,3 +85,11 @@ def creating(*conditions):
 def evicted(message, main=None):
     marked = target("TerminationByKubelet", when=END, message=message)
     return scene(main or exited(137), marked, reason="Evicted", message=message)
+
+
+def survivor():
+    """A member that regang stopped once its gang had ended."""
+    pod = scene(exited(143), reason="DeadlineExceeded", message="Pod was active on the node...")
+    pod["metadata"]["labels"][names.GANG] = "train"
+    pod["spec"]["activeDeadlineSeconds"] = 1
+    return pod

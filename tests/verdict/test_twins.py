@@ -21,6 +21,7 @@ from tests.verdict.scenes import (
     rejected,
     scene,
     start_error,
+    survivor,
     target,
     waiting,
 )
@@ -197,6 +198,7 @@ USER = {
             + "Container main was using 83886080Ki, which exceeds its request of 0. "
         ),
     ],
+    "stopped-with-gang": [survivor()],
     "deadline-exceeded": [
         scene(LOST, **DEADLINE),
         scene(exited(0), **DEADLINE),

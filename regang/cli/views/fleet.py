@@ -40,12 +40,12 @@ class NodeView(View):
     @property
     def status(self) -> str:
         words = (self.health, not self.ready and "NotReady", self.cordoned and "Cordoned")
-        return ",".join(word for word in words if word)
+        return ",".join(word for word in words if word and word != "Healthy") or "Healthy"
 
     @property
     def rank(self) -> tuple[int, bool, bool, str]:
         """The worst sort first."""
-        return _SEVERITY[self.health], self.ready, not self.reason, self.name
+        return _SEVERITY[self.health], self.ready and not self.cordoned, not self.reason, self.name
 
 
 class Ticket(View):

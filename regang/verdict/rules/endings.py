@@ -9,6 +9,8 @@ from regang.verdict.matching import (
 )
 from regang.verdict.rules.rule import STOPPED, Blame, Rule
 
+STOPPED_WITH_GANG = "stopped-with-gang"
+
 LIMITS = (
     Rule(
         "ended-by-regang",
@@ -16,6 +18,13 @@ LIMITS = (
         "regang ended the pod: its node was fenced, or its gang could not be completed",
         disrupted(f"{disruptions.BY_REGANG}.*"),
         "regang ended the pod on node {node}: {disruption}",
+    ),
+    Rule(
+        STOPPED_WITH_GANG,
+        Blame.USER,
+        "regang stopped a member whose gang had ended. The gang's first failure decides the retry",
+        matching.stopped_with_gang,
+        "the pod on node {node} was stopped because its gang had ended",
     ),
     Rule(
         "deadline-exceeded",

@@ -32,7 +32,7 @@ function fill(id, children) {
 
 function duration(milliseconds) {
   const minutes = Math.max(0, Math.floor(milliseconds / 60000));
-  if (minutes < 1) return "under 1 min";
+  if (minutes < 1) return "<1 min";
   if (minutes < 120) return `${minutes} min`;
   return minutes < 2880 ? `${Math.floor(minutes / 60)} h` : `${Math.floor(minutes / 1440)} d`;
 }
@@ -162,7 +162,7 @@ function showVerdicts() {
   const rows = state.failures
     .filter(({ namespace, pod, node, verdict }) => wanted(`${namespace}/${pod}`, node, verdict.rule, verdict.cause))
     .map(({ namespace, pod, at, verdict }) => row(verdict.cause, verdict.cause, `${namespace}/${pod}`,
-      `${verdict.rule} · ${since(at)} ago`, verdict.summary));
+      `${verdict.rule} · ${since(at)}`, verdict.summary));
   showRows("verdicts", rows, 0, "No pod has failed.");
 }
 
