@@ -41,13 +41,15 @@ class Api:
                 raise
             return None
 
-    async def create(self, path: str, body: object) -> None:
-        """It is no error if the name is taken, since a repeated request finds it so."""
+    async def create(self, path: str, body: object) -> bool:
+        """False on a conflict, as when a repeated request finds the name taken."""
         try:
             await self._request("POST", path, body)
         except ApiError as error:
             if error.status != 409:
                 raise
+            return False
+        return True
 
     async def delete(self, path: str, *, uid: str) -> None:
         """The object stays until all that it owns has gone."""

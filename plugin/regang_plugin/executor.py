@@ -103,15 +103,15 @@ class Executor:
         status = GangStatus(**{k: v for k, v in (stored.status or {}).items() if k in known})
         if status.phase.final:
             self._followed.pop(name, None)
-            return final_reply(status)
+            return final_reply(status, in_loop=step.id.in_loop)
         progress = Progress(status.phase, status.message) if stored.status else Progress()
         return self._follow(step, run, progress)
 
     async def _create(self, step: Step, workflow: Workflow) -> None:
+        path = resources.GANGS.path(step.workflow.namespace)
         try:
-            await self._api.create(
-                resources.GANGS.path(step.workflow.namespace), step.gang(workflow)
-            )
+            if not await self._api.create(path, step.gang(workflow)):
+                raise NotYet(Progress().message)
         except ApiError as error:
             if error.status in (400, 413, 422):
                 raise Refusal(f"the API server refused the Gang: {error.message}") from error

@@ -33,13 +33,23 @@ def reply(phase: Phase, message: str, *, requeue: float = 0) -> Reply:
     return {"node": node} if phase.final else {"node": node, "requeue": f"{requeue * 1000:.0f}ms"}
 
 
-def final_reply(status: GangStatus) -> Reply:
+def final_reply(status: GangStatus, *, in_loop: bool) -> Reply:
     outputs = {}
     if status.phase == Phase.SUCCEEDED:
-        outputs = {"result": status.result or "", "exitCode": "0"}
+        result = status.result or ""
+        outputs = {"result": _as_json(result) if in_loop else result, "exitCode": "0"}
     elif status.cause and status.cause.exit_code is not None:
         outputs = {"exitCode": str(status.cause.exit_code)}
     answer = reply(status.phase, status.message)
     if outputs:
         answer["node"]["outputs"] = outputs
     return answer
+
+
+def _as_json(text: str) -> str:
+    """Argo gathers a loop's results as JSON, and ends the workflow as Error if one is not."""
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return msgspec.json.encode(text).decode()
+    return text

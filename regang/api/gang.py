@@ -215,5 +215,9 @@ class StepId:
         return cls(step, None) if retries == "{{retries}}" else None
 
     @property
+    def in_loop(self) -> bool:
+        return re.search(r"\([0-9]+:[^()]*\)$", self.step) is not None
+
+    @property
     def node_name(self) -> str:
         return self.step if self.attempt is None else f"{self.step}({self.attempt})"

@@ -6,9 +6,7 @@ from regang_sandbox.waiting import until
 GPU = "nvidia.com/gpu"
 ON_ERROR = {"retryPolicy": "OnError", "limit": "2"}
 FIRST_TRY_HANGS = "[ $REGANG_ATTEMPT != 0 ] || sleep infinity"
-PEER_LOST = Exit(
-    1, log="RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer\n"
-)
+PEER_LOST = Exit(1, log="RuntimeError: [gloo/transport/tcp/pair.cc:5] Connection closed by peer\n")
 STOP_SECONDS = "sandbox.regang.io/stop-seconds"
 FINAL = ("Succeeded", "Failed", "Error")
 

@@ -78,6 +78,16 @@ def test_the_status_becomes_the_reply_and_only_an_open_step_is_requeued(plugin, 
     assert ("requeue" in reply) == (node["phase"] in ("Pending", "Running"))
 
 
+@pytest.mark.parametrize(
+    ("said", "result"), [("", '""'), ("done", '"done"'), ("0.9", "0.9"), ('{"a": 1}', '{"a": 1}')]
+)
+def test_a_loop_items_result_is_json(plugin, said, result):
+    item = step(id="wf.train(3:a.b)/0")
+    plugin.call(item)
+    plugin.gang["status"] = {"phase": "Succeeded", "result": said}
+    assert plugin.call(item)["node"]["outputs"]["result"] == result
+
+
 @pytest.mark.parametrize("other", [{"plugin": {"slack": {"text": "hi"}}}, {"http": {}}, {}])
 def test_another_plugins_template_is_left_alone(plugin, other):
     assert plugin.call(other) == {}

@@ -12,7 +12,7 @@ from regang.api import attempts, names
 from regang.api.gang import Cause
 from regang.kube.meta import Key, Object
 from regang.kube.pods import Pod
-from regang.verdict import Verdict
+from regang.verdict import Verdict, never_started
 from regang_controller.cluster import Cluster
 from regang_controller.gangs import causes, wiring
 
@@ -21,6 +21,7 @@ _ATTEMPT = re.compile(r"\(([0-9]{1,9})\)")
 _OWN_ATTEMPT = re.compile(r"\(([0-9]{1,9})\)$")
 _PATIENCE = 3.0
 _POLL = 0.1
+_KILLED = (137, 143)
 
 
 def step_gang(pod: Object) -> Key | None:
@@ -77,8 +78,7 @@ async def first_cause(cluster: Cluster, pod: Pod, own: Verdict | None) -> Verdic
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE):
             cause = await _first(cluster, pod, own, read_logs=True)
-            # The kubelet of the member that was lost may be a moment behind.
-            while cause and cause.rule == causes.SYMPTOM and _others_run(cluster, pod):
+            while cause and _may_change(cause, _peers(cluster, pod)):
                 await asyncio.sleep(_POLL)
                 cause = await _first(cluster, pod, own, read_logs=True)
     if cause is None or cause.pod == pod.metadata.name:
@@ -100,8 +100,12 @@ async def _first(cluster: Cluster, pod: Pod, own: Verdict, *, read_logs: bool) -
     return causes.first([mine] if mine else [], earlier)
 
 
-def _others_run(cluster: Cluster, pod: Pod) -> bool:
-    return not all(peer.finished for peer in _peers(cluster, pod))
+def _may_change(cause: Cause, peers: list[Pod]) -> bool:
+    """A lost member's kubelet may be behind, and says why it killed a pod only once that ends."""
+    unfinished = {peer.metadata.name for peer in peers if not peer.finished}
+    if cause.rule == causes.SYMPTOM:
+        return bool(unfinished)
+    return not cause.infrastructure and cause.exit_code in _KILLED and cause.pod in unfinished
 
 
 def _peers(cluster: Cluster, pod: Pod) -> list[Pod]:
@@ -111,7 +115,6 @@ def _peers(cluster: Cluster, pod: Pod) -> list[Pod]:
         for other in cluster.pods.items.values()
         if other.metadata.labels.get(names.GANG) == label and step_gang(other) == key
     )
-    # Argo replaces a pod that is deleted before it starts, as if nothing had happened.
     return [
         other
         for other in latest([*members, pod])
@@ -120,4 +123,5 @@ def _peers(cluster: Cluster, pod: Pod) -> list[Pod]:
 
 
 def is_withdrawn(pod: Pod) -> bool:
-    return bool(pod.metadata.deletion_timestamp) and pod.status.phase == "Pending"
+    """Argo replaces a pod that is deleted before it starts, as if nothing had happened."""
+    return bool(pod.metadata.deletion_timestamp) and never_started(pod)

@@ -59,24 +59,36 @@ class Launch:
         self._members = members.Members(gang, spec)
         self._order = members.creation_order(spec)
         self._quorum = members.quorum(spec)
-        self.pods = dict(pods)
         # The scheduler binds no fewer, so this many existed even if we crashed before noting it.
         started = any(pod.spec.node_name for pod in pods.values())
         self.created = max(created, self._quorum if started else 0)
+        # A finalizer can keep a pod of an earlier, rolled-back try around.
+        self.pods = {
+            rank: pod
+            for rank, pod in pods.items()
+            if self.created or not pod.metadata.deletion_timestamp
+        }
 
     async def run(self, services: Services, workflow: Workflow | None) -> Obstacle | None:
-        obstacle = await self._create_service(services) or await self._create_pods(workflow)
-        if obstacle and self.created < self._quorum:
-            await stopping.for_each(self.pods.values(), lambda p: stopping.delete(self._client, p))
-            self.pods, self.created = {}, 0
-        return obstacle
-
-    async def _create_service(self, services: Services) -> Obstacle | None:
         try:
             await services.ensure(self._gang.service, self._gang.reference)
         except ApiError as error:
             return _obstacle(error, 1)
-        return None
+        obstacle = await self._create_pods(workflow)
+        if obstacle and self.created < self._quorum:
+            await self._roll_back(services)
+        return obstacle
+
+    async def _roll_back(self, services: Services) -> None:
+        # Read again, since a creation that seemed to fail may have gone through.
+        pods = await read_members(self._client, self._gang)
+        staying = {rank for rank, pod in pods.items() if not pod.metadata.deletion_timestamp}
+        if staying.issuperset(self._order[: self._quorum]):
+            self.pods, self.created = pods, self._quorum
+            return
+        await stopping.for_each(pods.values(), lambda pod: stopping.delete(self._client, pod))
+        await services.discard(self._gang.service, self._gang.reference)
+        self.pods, self.created = {}, 0
 
     async def _create_pods(self, workflow: Workflow | None) -> Obstacle | None:
         for batch in self._batches():

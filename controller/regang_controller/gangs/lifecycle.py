@@ -18,6 +18,8 @@ from regang.kube.cache import Cache
 from regang.kube.client import tolerating
 from regang.kube.meta import Key, Object, epoch, timestamp
 from regang.kube.pods import Pod
+from regang.verdict import never_started
+from regang_controller.argo import retries
 from regang_controller.cluster import Term
 from regang_controller.gangs import causes, interruptions, members, progress, retention, stopping
 from regang_controller.gangs.index import Index
@@ -58,7 +60,8 @@ class Gangs:
         self._services = services
         self._workflows = workflows
         self._lineages: Index[str, Gang] = Index(lambda gang: gang.lineage)
-        self._pods: Index[tuple[str, str], Pod] = Index(_lineage_of)
+        self._members: Index[str, Pod] = Index(_owner_of)
+        self._live: Index[tuple[str, str], Pod] = Index(_lineage_if_live)
         self._locks: weakref.WeakValueDictionary[Key, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def gang_changed(self, old: Gang | None, new: Gang | None) -> None:
@@ -69,7 +72,11 @@ class Gangs:
             self.queue.add(old.key)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        for _, lineage in self._pods.update(old, new):
+        pod = new or old
+        if pod and (owner := pod.owner("Gang")):
+            self.queue.add((pod.metadata.namespace, owner.name))
+        self._members.update(old, new)
+        for _, lineage in self._live.update(old, new):
             self._wake(lineage)
 
     def service_changed(self, old: Object | None, new: Object | None) -> None:
@@ -103,7 +110,7 @@ class Gangs:
                 self._workflows.forget(key)
                 return
             status = gang.read_status()
-            pods = by_rank(gang, self._pods[key[0], gang.lineage])
+            pods = by_rank(gang, self._members[gang.metadata.uid])
             if status.phase.final:
                 await self._tidy(gang, status, pods)
             elif status.outcome:
@@ -134,9 +141,12 @@ class Gangs:
     async def _observe(self, gang: Gang, spec: GangSpec, old: GangStatus, pods: Pods) -> GangStatus:
         now = self._clock()
         status = progress.observe(spec, old, pods, now)
-        # Before any log is read, since survivors burn GPU time while they wait for a lost peer.
         over = {*status.succeeded_ranks, *status.failed_ranks}
-        await self._stop([pod for rank, pod in pods.items() if status.outcome or rank in over])
+        # Survivors go before any log is read. A member that has ended but for its sidecars goes
+        # only once its end is stored, since stopping it would hide how it ended.
+        doomed = pods.keys() - over if status.outcome else set()
+        doomed |= pods.keys() & {*old.succeeded_ranks, *old.failed_ranks}
+        await self._stop([pods[rank] for rank in doomed])
         if status.outcome == Phase.SUCCEEDED:
             return progress.blame(status, None)
         if not (lost := set(status.failed_ranks) - set(old.failed_ranks)):
@@ -174,8 +184,6 @@ class Gangs:
             return _waiting(status, "waiting for the last attempt's members to stop")
         if not go:
             setback = self.turns.setback(key)
-            if setback and not status.created:
-                await self._services.remove(gang.service, "Gang")
             if setback and (pause := setback.retry_at - self._clock()) > 0:
                 self.queue.add_after(key, pause)
             elif self.turns.has_room(key):
@@ -202,10 +210,9 @@ class Gangs:
     def _has_predecessor(self, gang: Gang) -> bool:
         """The pods count too, since they outlive a Gang that is deleted."""
         unfinished = (other for other in self._lineages[gang.lineage] if not other.ended)
-        pods = self._pods[gang.metadata.namespace, gang.lineage]
-        owners = (pod.owner("Gang") for pod in pods if not pod.finished)
+        live = self._live[gang.metadata.namespace, gang.lineage]
         return any(other.precedes(gang) for other in unfinished) or any(
-            owner and owner.uid != gang.metadata.uid for owner in owners
+            _owner_of(pod) != gang.metadata.uid for pod in live
         )
 
     async def _wind_down(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
@@ -225,7 +232,19 @@ class Gangs:
         update: dict[str, object] = {"running": sum(p.status.phase == "Running" for p in live)}
         if not live:
             update |= {"phase": status.outcome, "finished_at": timestamp(self._clock())}
+            if self._default_retry_covers(gang, status, pods):
+                room = _LONGEST_MESSAGE - len(retries.MARKER) - 1
+                update["message"] = f"{status.message[:room]} {retries.MARKER}"
         await self._write(gang, status.model_copy(update=update))
+
+    def _default_retry_covers(self, gang: Gang, status: GangStatus, pods: Pods) -> bool:
+        policies = self._term.cluster.policies
+        rule = policies.current.default_retry
+        if not (rule and gang.attempts and policies.enforces(gang.metadata.namespace)):
+            return False
+        untouched = len(pods) == status.created and all(map(never_started, pods.values()))
+        by_infrastructure = status.cause is not None and status.cause.infrastructure
+        return by_infrastructure and (rule.include_started or untouched)
 
     async def _tidy(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
         # A creation whose reply was lost may have gone through late.
@@ -265,7 +284,7 @@ class Gangs:
             "metadata": {"resourceVersion": gang.metadata.resource_version},
             "status": status.model_dump(mode="json"),
         }
-        with tolerating(404):
+        with tolerating(404, 409):
             await self._client.patch(resources.GANGS.path(*gang.key, "status"), patch)
             if status.phase.final:
                 _ENDED.labels(status.phase).inc()
@@ -275,9 +294,15 @@ class Gangs:
                 )
 
 
-def _lineage_of(pod: Pod) -> tuple[str, str] | None:
+def _owner_of(pod: Pod) -> str | None:
+    owner = pod.owner("Gang")
+    return owner.uid if owner else None
+
+
+def _lineage_if_live(pod: Pod) -> tuple[str, str] | None:
     lineage = pod.metadata.labels.get(members.LINEAGE)
-    return (pod.metadata.namespace, lineage) if lineage and pod.owner("Gang") else None
+    is_live = lineage and pod.owner("Gang") and not pod.finished
+    return (pod.metadata.namespace, lineage) if lineage and is_live else None
 
 
 def _still_relevant(cause: Cause | None, later: list[Cause]) -> Cause | None:

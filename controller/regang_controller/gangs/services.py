@@ -18,9 +18,7 @@ class Services:
 
     async def ensure(self, key: Key, owner: Owner) -> None:
         namespace, name = key
-        found = self.cache.get(*key) or await self._client.find(
-            resources.SERVICES.path(*key), Object
-        )
+        found = self.cache.get(*key) or await self._read(key)
         if found is None:
             reference = {"apiVersion": owner.api_version, "kind": owner.kind}
             reference |= {"name": owner.name, "uid": owner.uid}
@@ -38,10 +36,22 @@ class Services:
                 },
             }
             await self._client.create(resources.SERVICES.path(namespace), service)
-        elif not any(each.uid == owner.uid for each in found.metadata.owner_references):
+        elif not _owns(owner, found):
             raise ApiError(409, f"Service {name} exists, and belongs to something else")
+
+    async def discard(self, key: Key, owner: Owner) -> None:
+        """Removes a Service so new that the cache may not have it."""
+        if (found := await self._read(key)) and _owns(owner, found):
+            await self._client.delete(resources.SERVICES.path(*key), uid=found.metadata.uid)
 
     async def remove(self, key: Key, owner_kind: str) -> None:
         found = self.cache.get(*key)
         if found and found.owner(owner_kind) and found.metadata.labels[SERVICE] == key[1]:
             await self._client.delete(resources.SERVICES.path(*key), uid=found.metadata.uid)
+
+    async def _read(self, key: Key) -> Object | None:
+        return await self._client.find(resources.SERVICES.path(*key), Object)
+
+
+def _owns(owner: Owner, service: Object) -> bool:
+    return any(each.uid == owner.uid for each in service.metadata.owner_references)

@@ -1,27 +1,26 @@
 """Looks after gangs of ordinary Argo steps: their Service, and their survivors."""
 
-import asyncio
 from collections import Counter
 
-from regang.api import attempts, names
+from regang.api import names
 from regang.api.gang import Cause
-from regang.kube import reshaped, resources
+from regang.kube import resources
 from regang.kube.errors import ApiError
 from regang.kube.meta import Key, Object, Owner
 from regang.kube.pods import Pod
 from regang_controller.argo import definitions
 from regang_controller.cluster import Term
-from regang_controller.gangs import causes, stopping, wiring
+from regang_controller.gangs import causes, step_endings, stopping, wiring
 from regang_controller.gangs.admission import is_withdrawn, latest, step_gang, step_of
+from regang_controller.gangs.allowance import Allowance
 from regang_controller.gangs.index import Index
 from regang_controller.gangs.phase import Counts, decide
 from regang_controller.gangs.services import NOT_ENABLED, Services
-from regang_controller.gangs.workflows import ENDED_BADLY, Workflow, Workflows
+from regang_controller.gangs.workflows import Workflows
 from regang_controller.workqueue import WorkQueue
 
 # Where the API server cannot reach the webhook at all, recreating a member never helps.
 _REWIRINGS = 3
-_REMEMBER_REWIRINGS = 300
 _SERVICE_RETRY = 15
 
 
@@ -35,7 +34,7 @@ class StepGangs:
         self._workflows = workflows
         self._members: Index[Key, Pod] = Index(step_gang)
         self._vanished: dict[Key, dict[str, Pod]] = {}
-        self._rewired: dict[Key, Counter[str]] = {}
+        self._rewirings = Allowance(_REWIRINGS)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         for key in self._members.update(old, new):
@@ -55,9 +54,6 @@ class StepGangs:
         if not live or not (owner := live[0].owner("Workflow")):
             self._vanished.pop(key, None)
             self._workflows.forget(key)
-            if key in self._rewired:
-                # Argo is about to recreate them, and the count must outlast the gap.
-                self._forget_rewirings_later(key)
             await self._services.remove(key, "Workflow")
             return
         cause = await self._doom(key, owner, members)
@@ -84,10 +80,10 @@ class StepGangs:
                 self._workflows.forget(key)
                 return None
             workflow = await self._workflows.follow(key, owner, self.queue.add)
-            if _argos_word(workflow, members[0], current, size, now):
+            if step_endings.argos_word(workflow, members[0], current, size, now):
                 # The cache may still show the run before an `argo retry`.
                 workflow = await self._workflows.read(key[0], owner)
-                settled = _argos_word(workflow, members[0], current, size, now)
+                settled = step_endings.argos_word(workflow, members[0], current, size, now)
             due = await self._replacements(key[0], owner, failed)
             counts = Counts(minimum=size, running=intact, failed=len(failed), due=due)
             if not settled and not (failed and decide(counts).final):
@@ -107,7 +103,9 @@ class StepGangs:
         retriable = [pod for pod in failed if step_of(pod)[1] is not None]
         path = resources.WORKFLOWS.path(namespace, owner.name)
         workflow = await self._client.find(path, definitions.Workflow) if retriable else None
-        return sum(_may_be_retried(workflow, pod) for pod in retriable) if workflow else 0
+        return (
+            sum(step_endings.may_be_retried(workflow, pod) for pod in retriable) if workflow else 0
+        )
 
     async def _stop(self, pod: Pod, cause: Cause) -> None:
         stopped = await stopping.stop(self._client, pod, cause)
@@ -126,24 +124,13 @@ class StepGangs:
             declared = wiring.number(meta.labels.get(names.GANG_SIZE))
             if wiring.SERVICE in meta.labels or meta.deletion_timestamp or not declared:
                 continue
-            tries = self._rewired.setdefault(key, Counter())
-            if pod.status.phase == "Pending" and tries[meta.name] < _REWIRINGS:
+            if pod.status.phase == "Pending" and self._rewirings.allows((key, meta.name)):
                 await stopping.delete(self._client, pod)
-                tries[meta.name] += 1
+                self._rewirings.spend((key, meta.name), meta.uid)
             else:
                 self._warn(
                     pod, "GangNotWired", "regang's webhook never saw this pod: it has no rank"
                 )
-
-    def _forget_rewirings_later(self, key: Key) -> None:
-        tries = self._rewired[key]
-        total = tries.total()
-
-        def forget() -> None:
-            if self._rewired.get(key) is tries and tries.total() == total:
-                del self._rewired[key]
-
-        asyncio.get_running_loop().call_later(_REMEMBER_REWIRINGS, forget)
 
     async def _serve(self, key: Key, owner: Owner, live: list[Pod]) -> None:
         wired = [pod for pod in live if wiring.SERVICE in pod.metadata.labels]
@@ -173,57 +160,5 @@ def _is_stopped(pod: Pod) -> bool:
 def _died_of_deletion(pod: Pod) -> bool:
     """Unlike a pod that podGC or `argo retry` removes once Argo has read its end."""
     unread = pod.metadata.labels.get(names.ARGO_COMPLETED) != "true"
-    return pod.finished and unread and causes.has_failed(pod) and not _is_stopped(pod)
-
-
-def _may_be_retried(workflow: definitions.Workflow, pod: Pod) -> bool:
-    node_name = pod.metadata.annotations[names.ARGO_NODE_NAME]
-    path = attempts.levels(workflow.metadata.name, node_name)
-    template = workflow.template_at(path) if path else None
-    strategy = workflow.strategy_of(template) if template else None
-    if strategy is None:
-        return True
-    limit = wiring.number(str(strategy.limit))
-    if limit is not None and (step_of(pod)[1] or 0) >= limit:
-        return False
-    is_error = reshaped.mark(pod) or pod.metadata.deletion_timestamp or not pod.finished
-    return strategy.retry_policy != "OnError" or bool(is_error)
-
-
-def _argos_word(
-    workflow: Workflow | None, sample: Pod, current: list[Pod], size: int, now: float
-) -> Cause | None:
-    """What only the Workflow shows: a limit on pods, or a member that Argo has given up on."""
-    if workflow is None:
-        return None
-    label = sample.metadata.labels[names.GANG]
-    around = attempts.enclosing(sample.metadata.annotations[names.ARGO_NODE_NAME])
-    nodes = workflow.status.nodes
-    group = workflow.template_of(nodes[around]) if around in nodes else None
-    limits = (workflow.in_force.parallelism, group.parallelism if group else None)
-    if limit := min((each for each in limits if each and each < size), default=None):
-        message = (
-            f"gang {label} needs {size} pods at once, but parallelism is {limit}: "
-            f"raise it to {size} or more"
-        )
-        return Cause(at=int(now), infrastructure=False, rule="parallelism", message=message)
-
-    pods = {step_of(pod)[0]: pod for pod in current}
-    for node in nodes.values():
-        # Under a strategy the member's node is the Retry node, and its attempts do not count.
-        is_attempt = node.type != "Retry" and node.name.rpartition("(")[0] in nodes
-        is_attempt = is_attempt and nodes[node.name.rpartition("(")[0]].type == "Retry"
-        if node.phase not in ENDED_BADLY or is_attempt or attempts.enclosing(node.name) != around:
-            continue
-        template = workflow.template_of(node)
-        declared = template and template.metadata and template.metadata.labels.get(names.GANG)
-        if node.name in pods or (declared == label and node.type != "TaskGroup"):
-            pod = pods.get(node.name)
-            return Cause(
-                pod=pod.metadata.name if pod else "",
-                at=int(now) if pod else 0,
-                infrastructure=node.phase == "Error",
-                rule="step-ended",
-                message=f"step {node.name}: {node.message}",
-            )
-    return None
+    ours_or_replaced = _is_stopped(pod) or is_withdrawn(pod)
+    return pod.finished and unread and causes.has_failed(pod) and not ours_or_replaced

@@ -1,6 +1,7 @@
 """Workflows as gangs see them. A namespace's are watched only while a gang there needs them."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterator
 
 import msgspec
@@ -14,6 +15,8 @@ from regang.kube.selectors import LabelSelector
 from regang_controller.argo.definitions import Reference
 
 ENDED_BADLY = ("Failed", "Error")
+
+_FIRST_LIST_SECONDS = 0.5
 
 
 class PodGC(Slim):
@@ -122,6 +125,10 @@ class Workflows:
         namespace = self._namespaces[key[0]]
         namespace.followers.setdefault(owner.name, {})[key] = wake
         self._followed[key] = owner.name
+        # Or each of a new leader's gangs would read its Workflow for itself.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_LIST_SECONDS):
+                await namespace.cache.synced()
         cached = namespace.cache.get(key[0], owner.name)
         if cached and cached.metadata.uid == owner.uid:
             return cached

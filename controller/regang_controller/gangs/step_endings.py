@@ -1,0 +1,68 @@
+"""What a Workflow says about the end of a gang of steps, beyond what its pods show. Pure."""
+
+from regang.api import attempts, names
+from regang.api.gang import Cause
+from regang.kube import reshaped
+from regang.kube.pods import Pod
+from regang_controller.argo import definitions
+from regang_controller.gangs import wiring
+from regang_controller.gangs.admission import step_of
+from regang_controller.gangs.workflows import ENDED_BADLY, Node, Workflow
+
+
+def may_be_retried(workflow: definitions.Workflow, pod: Pod) -> bool:
+    node_name = pod.metadata.annotations[names.ARGO_NODE_NAME]
+    path = attempts.levels(workflow.metadata.name, node_name)
+    template = workflow.template_at(path) if path else None
+    strategy = workflow.strategy_of(template) if template else None
+    if strategy is None:
+        return True
+    limit = wiring.number(str(strategy.limit))
+    if limit is not None and (step_of(pod)[1] or 0) >= limit:
+        return False
+    is_error = reshaped.mark(pod) or pod.metadata.deletion_timestamp or not pod.finished
+    return strategy.retry_policy != "OnError" or bool(is_error)
+
+
+def argos_word(
+    workflow: Workflow | None, sample: Pod, current: list[Pod], size: int, now: float
+) -> Cause | None:
+    """A limit on pods that the gang cannot live with, or a member that Argo has given up on."""
+    if workflow is None:
+        return None
+    label = sample.metadata.labels[names.GANG]
+    around = attempts.enclosing(sample.metadata.annotations[names.ARGO_NODE_NAME])
+    nodes = workflow.status.nodes
+    group = workflow.template_of(nodes[around]) if around in nodes else None
+    limits = (workflow.in_force.parallelism, group.parallelism if group else None)
+    if limit := min((each for each in limits if each and each < size), default=None):
+        message = (
+            f"gang {label} needs {size} pods at once, but parallelism is {limit}: "
+            f"raise it to {size} or more"
+        )
+        return Cause(at=int(now), infrastructure=False, rule="parallelism", message=message)
+
+    pods = {step_of(pod)[0]: pod.metadata.name for pod in current}
+    for node in nodes.values():
+        if node.phase not in ENDED_BADLY or attempts.enclosing(node.name) != around:
+            continue
+        if node.name in pods or _is_member(workflow, node, label):
+            return Cause(
+                pod=pods.get(node.name, ""),
+                # With no pod to date it by, it is taken to have come first.
+                at=int(now) if node.name in pods else 0,
+                infrastructure=node.phase == "Error",
+                rule="step-ended",
+                message=f"step {node.name}: {node.message}",
+            )
+    return None
+
+
+def _is_member(workflow: Workflow, node: Node, label: str) -> bool:
+    """Under a retry strategy the member is the Retry node, and not one of its attempts."""
+    above = workflow.status.nodes.get(node.name.rpartition("(")[0])
+    if node.type == "TaskGroup" or (above and above.type == "Retry"):
+        return False
+    template = workflow.template_of(node)
+    declared = template.metadata.labels if template and template.metadata else {}
+    return declared.get(names.GANG) == label
