@@ -3,13 +3,14 @@ import pytest
 
 from regang.api import attempts
 from regang.api.outcome import Outcome
+from regang.api.policy import DefaultRetry
 from regang.kube.meta import timestamp
 from regang_controller.argo import default_retry, retries
 from regang_controller.argo.definitions import Template, Workflow
 from tests.workflows import ON_ERROR, dag, step, task, workflow
 
 NOW = 1_000_000
-DEFAULT = default_retry.strategy(2)
+DEFAULT = default_retry.strategy(DefaultRetry(limit=2))
 ON_FAILURE = {"limit": 3}
 
 

@@ -58,7 +58,7 @@ def fate(pod):
     name = workflow_of(pod)
     if name == "nested":
         return None if "sibling" in node_name_of(pod) else outcomes.no_healthy_devices()
-    special = {"started": outcomes.evicted(), "bug": outcomes.Exit(1)}
+    special = {"started": outcomes.evicted(), "bug": outcomes.Exit(1), "vanished": "sleep infinity"}
     return special.get(name, outcomes.no_healthy_devices()) if is_first_try(pod) else None
 
 
@@ -115,6 +115,16 @@ def test_include_started_also_retries_a_step_that_had_begun(run):
     run.api.delete("Workflow", "started")
     until(lambda: not run.api.list("Pod", labels=f"{names.ARGO_WORKFLOW}=started"))
     assert phases(run.finished(run.submit(ONCE["started"][0]))) == ["Error", "Succeeded"]
+
+
+def test_include_started_retries_a_step_whose_pod_vanished(run):
+    switch_on(run, includeStarted=True)
+    run.argo.start(env={"RECENTLY_STARTED_POD_DURATION": "0s"})
+    run.submit(workflow("vanished", dag(task("main")), step()))
+    run.api.wait("Workflow", "vanished", lambda stored: phases(stored) == ["Running"])
+    (pod,) = run.pods.running(labels=f"{names.ARGO_WORKFLOW}=vanished")
+    run.api.delete("Pod", pod["metadata"]["name"], grace=0)
+    assert phases(run.finished("vanished")) == ["Error", "Succeeded"]
 
 
 def test_an_argo_that_forbids_overrides_gets_none(run):

@@ -65,6 +65,30 @@ def test_a_step_whose_node_is_taken_away_is_retried(argo):
         assert second["hostNodeName"] != node
 
 
+def test_a_step_that_kueue_or_volcano_preempts_is_retried(argo):
+    marks = {
+        "kueue": {
+            "type": "TerminationTarget",
+            "status": "True",
+            "reason": "WorkloadEvictedDueToPreempted",
+        },
+        "volcano": {"type": "Ready", "status": "False", "reason": "Evict"},
+    }
+    argo.argo.start(env={"ARGO_POD_STATUS_CAPTURE_FINALIZER": "true"})
+    nodes = running_in_pools(argo, *marks)
+    for pod in argo.pods.running(2):
+        name, mark = pod["metadata"]["name"], marks[workflow_of(pod)]
+        argo.api.patch(
+            "Pod", name, {"status": {"conditions": [mark]}}, sub="status", style="strategic"
+        )
+        argo.api.delete("Pod", name)
+    for name, node in nodes.items():
+        first, second = steps(argo.finished(name))
+        assert (first["phase"], second["phase"]) == ("Error", "Succeeded"), name
+        assert "preempted" in first["message"]
+        assert node in first["message"]
+
+
 def test_a_drained_pod_that_argo_never_sees_fail_is_retried_and_explained(argo):
     # Argo quietly recreates a pod that goes within its first 10 s.
     argo.argo.start(env={"RECENTLY_STARTED_POD_DURATION": "0s"})

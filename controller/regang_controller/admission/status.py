@@ -44,7 +44,7 @@ async def _first_mark(cluster: Cluster, prospects: Prospects, pod: Pod, raw: Jso
     if verdict is None or verdict.cause != "infrastructure":
         return []
     now = cluster.clock()
-    prospect = await prospects.of(pod, reshaping.own_template(raw), cluster.policies.current, now)
+    prospect = await prospects.of(pod, reshaping.own_template(raw), now)
     if prospect.outcome != Outcome.RESHAPED:
         return []
     message = _message(verdict, pod.status.message.strip())

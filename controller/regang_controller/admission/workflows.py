@@ -40,7 +40,7 @@ async def add_default_retry(cluster: Cluster, raw: dict[str, Any]) -> None:
         template = None if argo.references_only else await cluster.client.find(path, Workflow)
         if template is None or not default_retry.leaves_room(template):
             return
-    raw["spec"]["retryStrategy"] = default_retry.strategy(policy.limit)
+    raw["spec"]["retryStrategy"] = default_retry.strategy(policy)
 
 
 async def _argo_settings(cluster: Cluster) -> default_retry.ArgoSettings:

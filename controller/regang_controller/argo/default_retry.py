@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from regang.api import names
+from regang.api.policy import DefaultRetry
 from regang_controller.argo import retries
 from regang_controller.argo.definitions import Workflow
 
@@ -42,6 +43,9 @@ def leaves_room(definition: Workflow) -> bool:
     return not opted_out and definition.spec.retry_strategy is None
 
 
-def strategy(limit: int) -> dict[str, Any]:
+def strategy(policy: DefaultRetry) -> dict[str, Any]:
+    expression = (
+        retries.STARTED_EXPRESSION if policy.include_started else retries.DEFAULT_EXPRESSION
+    )
     # No backoff: Argo would make a user's failure sit through it as well.
-    return {"retryPolicy": "OnError", "limit": limit, "expression": retries.DEFAULT_EXPRESSION}
+    return {"retryPolicy": "OnError", "limit": policy.limit, "expression": expression}

@@ -8,7 +8,6 @@ import msgspec
 
 from regang.api import attempts, names
 from regang.api.outcome import Outcome
-from regang.api.policy import PolicySpec
 from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.meta import Key
@@ -28,20 +27,12 @@ class Prospects:
         self._client = client
         self._fetches: dict[Key, tuple[float, asyncio.Task[Workflow | None]]] = {}
 
-    async def of(
-        self, pod: Pod, own: Template | None, policy: PolicySpec, now: float
-    ) -> retries.Prospect:
-        prospect = await self._resolve(pod, own, now)
-        covers_started = policy.default_retry and policy.default_retry.include_started
-        if prospect.by_default and not covers_started and not never_started(pod):
-            return retries.Prospect(Outcome.STARTED)
-        return prospect
-
-    async def _resolve(self, pod: Pod, own: Template | None, now: float) -> retries.Prospect:
+    async def of(self, pod: Pod, own: Template | None, now: float) -> retries.Prospect:
+        started = not never_started(pod)
         name = pod.metadata.labels.get(names.ARGO_WORKFLOW, "")
         path = attempts.levels(name, pod.metadata.annotations.get(names.ARGO_NODE_NAME, ""))
         with contextlib.suppress(retries.Unresolved):
-            return retries.prospect(path, own, None, now)
+            return retries.prospect(path, own, None, now, started=started)
         give_up = time.monotonic() + _PATIENCE
         age = _REUSE
         owner = pod.owner("Workflow")
@@ -49,7 +40,7 @@ class Prospects:
             workflow = await self._workflow((pod.metadata.namespace, name), age)
             if workflow and (owner is None or owner.uid == workflow.metadata.uid):
                 with contextlib.suppress(retries.Unresolved):
-                    return retries.prospect(path, own, workflow, now)
+                    return retries.prospect(path, own, workflow, now, started=started)
             elif age == _POLL:
                 break
             age = _POLL

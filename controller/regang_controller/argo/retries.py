@@ -12,6 +12,8 @@ from regang_controller.argo.definitions import Backoff, Strategy, Template, Work
 # Ends the message of a failure that defaultRetry covers. Only a leaf's message can hold it.
 MARKER = "[regang defaultRetry]"
 DEFAULT_EXPRESSION = f'lastRetry.message endsWith "{MARKER}"'
+# A drained or preempted pod is often gone before Argo has read our message.
+STARTED_EXPRESSION = f'{DEFAULT_EXPRESSION} || lastRetry.message == "pod deleted"'
 
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "": 1}
 
@@ -29,7 +31,12 @@ class Prospect:
 
 
 def prospect(
-    path: Sequence[Level], own: Template | None, workflow: Workflow | None, now: float
+    path: Sequence[Level],
+    own: Template | None,
+    workflow: Workflow | None,
+    now: float,
+    *,
+    started: bool = False,
 ) -> Prospect:
     """`own` is the pod's copy of its template, which often makes the Workflow unnecessary."""
     found = Prospect(Outcome.NO_STRATEGY)
@@ -40,9 +47,11 @@ def prospect(
         strategy = None
         if level.attempt is not None:
             strategy = _strategy(path[:depth], own if is_leaf else None, workflow)
-        if strategy and strategy.expression == DEFAULT_EXPRESSION:
+        if strategy and strategy.expression in (DEFAULT_EXPRESSION, STARTED_EXPRESSION):
             # It yields to an author's strategy further out.
-            if is_leaf:
+            if is_leaf and started and strategy.expression == DEFAULT_EXPRESSION:
+                found = Prospect(Outcome.STARTED)
+            elif is_leaf:
                 found = Prospect(_outcome(strategy, level, workflow, now), by_default=True)
         elif strategy and str(strategy.limit) != "0":
             if not error_arrives:

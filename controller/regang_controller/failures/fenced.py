@@ -98,7 +98,7 @@ class FencedPods:
             return True
         if not scope.argo_is_waiting(pod):
             return False
-        prospect = await self._prospects.of(pod, None, policies.current, self._cluster.clock())
+        prospect = await self._prospects.of(pod, None, self._cluster.clock())
         return prospect.outcome == Outcome.RESHAPED
 
     async def _end(self, pod: Pod, message: str) -> None:

@@ -136,7 +136,7 @@ class Failures:
         if verdict.cause == "user":
             return Outcome.USER
         policies = self._cluster.policies
-        prospect = await self._prospects.of(pod, None, policies.current, self._cluster.clock())
+        prospect = await self._prospects.of(pod, None, self._cluster.clock())
         if prospect.outcome != Outcome.RESHAPED:
             return prospect.outcome
         return Outcome.MISSED if policies.enforcing else Outcome.OBSERVED
@@ -144,7 +144,7 @@ class Failures:
     def _tell(self, pod: Pod, verdict: Verdict, outcome: Outcome | None) -> None:
         step = pod.metadata.annotations.get(names.ARGO_NODE_NAME, pod.metadata.name)
         message = f"{step}: {verdict.summary.rstrip('.')}"
-        message += f". {outcome.explanation}" if outcome else ""
+        message += f"; {outcome.explanation}" if outcome else ""
         kind, about = resources.PODS, pod.metadata
         # An Event on the Workflow outlasts the pod.
         if owner := pod.owner("Workflow"):
