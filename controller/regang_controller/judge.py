@@ -17,7 +17,9 @@ log = logging.getLogger(__name__)
 
 _LOG_DEADLINE = 2.0
 # The server counts its byte limit from the first line, so it must be loose to reach the last.
-_TAIL = {"tailLines": "300", "limitBytes": str(1 << 20)}
+_READ_BYTES = 4 << 20
+# A followed log ends only with its container, so no false status gets a running one read.
+_TAIL = {"tailLines": "300", "limitBytes": str(_READ_BYTES), "follow": "true"}
 _KEPT_BYTES = 64 << 10
 _REMEMBERED = 256
 _VOLCANO_EVICTS = "Evict"
@@ -42,14 +44,15 @@ class Judge:
 
     def known(self, pod: Pod) -> Verdict | None:
         """The verdict from the pod and the logs that have been read so far."""
-        rules = self._policies.current.rules
         tails = {
             container: self._tails[pod.metadata.uid, container]
-            for container in log_containers(pod, rules)
+            for container in log_containers(pod, self._policies.current.rules)
             if (pod.metadata.uid, container) in self._tails
         }
-        events = [(_VOLCANO_EVICTS, "")] if pod.metadata.uid in self._evicted else []
-        return classify(pod, now=self._clock(), logs=tails, rules=rules, events=events)
+        return self._classify(pod, tails)
+
+    def without_logs(self, pod: Pod) -> Verdict | None:
+        return self._classify(pod, {})
 
     async def verdict(self, pod: Pod) -> Verdict | None:
         containers = log_containers(pod, self._policies.current.rules)
@@ -60,12 +63,20 @@ class Judge:
                     await asyncio.gather(*(self._read(pod, name) for name in unread))
         return self.known(pod)
 
+    def _classify(self, pod: Pod, tails: dict[str, str]) -> Verdict | None:
+        rules = self._policies.current.rules
+        events = [(_VOLCANO_EVICTS, "")] if pod.metadata.uid in self._evicted else []
+        return classify(pod, now=self._clock(), logs=tails, rules=rules, events=events)
+
     async def _read(self, pod: Pod, container: str) -> None:
         path = resources.PODS.path(*pod.key, "log")
         try:
             tail = await self._client.request("GET", path, params=_TAIL | {"container": container})
         except ApiError as error:
             log.info("judging %s without its log: %s", "/".join(pod.key), error)
+            return
+        if len(tail) >= _READ_BYTES:
+            log.info("judging %s without its log: its last lines are too long", "/".join(pod.key))
             return
         self._tails[pod.metadata.uid, container] = tail[-_KEPT_BYTES:].decode(errors="replace")
         if len(self._tails) > _REMEMBERED:

@@ -104,5 +104,21 @@ def test_a_forged_call_changes_nothing_and_reveals_no_log(module_cluster, caller
     )
     assert recorded(api, "victim")[0]["rule"] != "no-healthy-devices"
     assert all("strikes" not in record_of(node) for node in api.list("Node"))
-    guess = step_pod(api, "victim") | {"status": exited(1)}
+    guess = running | {"status": exited(1)}
     assert "patch" not in caller.post("failures", json=review(guess, running)).json()["response"]
+
+
+def test_a_forged_exit_neither_reads_a_running_log_nor_decides_the_real_exit(
+    module_cluster, caller
+):
+    api = module_cluster.api
+    module_cluster.nodes.add("c")
+    survives = 'echo "CUDA error: uncorrectable ECC error encountered"; sleep infinity'
+    module_cluster.pods.on_start(lambda _: survives)
+    api.create(step_pod(api, "survivor"))
+    running = api.wait("Pod", "survivor", lambda pod: pod["status"]["phase"] == "Running")
+    guess = running | {"status": exited(1)}
+    assert "patch" not in caller.post("failures", json=review(guess, running)).json()["response"]
+
+    module_cluster.pods.end(running, Exit(1, log="ValueError: no such layer\n"))
+    assert recorded(api, "survivor")[0]["cause"] == "user"

@@ -36,7 +36,9 @@ def loads(placement, pods):
 @seeded
 @given(
     machines=st.lists(
-        st.tuples(st.integers(2, 8), st.integers(3, 9), st.sampled_from("ab")), min_size=1, max_size=3
+        st.tuples(st.integers(2, 8), st.integers(3, 9), st.sampled_from("ab")),
+        min_size=1,
+        max_size=3,
     ),
     members=st.lists(
         st.tuples(st.integers(0, 4), st.integers(0, 4), st.sampled_from([None, None, None, "a"])),
@@ -48,11 +50,15 @@ def loads(placement, pods):
     one_rack=st.booleans(),
 )
 @example([(8, 9, "a")] * 2, [(g, 0, None) for g in (4, 3, 3, 2, 2, 2)], 0, False, False)
-def test_a_placement_is_found_whenever_one_exists(machines, members, spare, first_is_required, one_rack):
+def test_a_placement_is_found_whenever_one_exists(
+    machines, members, spare, first_is_required, one_rack
+):
     needed = max(len(members) - spare, 1)
 
     def valid(rows):
-        chosen = [(member, row) for member, row in zip(members, rows, strict=True) if row is not None]
+        chosen = [
+            (member, row) for member, row in zip(members, rows, strict=True) if row is not None
+        ]
         return (
             len(chosen) >= needed
             and not (first_is_required and rows[0] is None)
@@ -82,7 +88,9 @@ def test_a_placement_is_found_whenever_one_exists(machines, members, spare, firs
         choices = [*range(len(machines)), None]
         assert not any(map(valid, itertools.product(choices, repeat=len(members))))
     else:
-        assert valid([int(found[name][1:]) if name in found else None for name in map(name_of, pods)])
+        assert valid(
+            [int(found[name][1:]) if name in found else None for name in map(name_of, pods)]
+        )
 
 
 def constrained(name, role, gpus, rule, target, key):
@@ -170,7 +178,9 @@ def test_a_gang_that_fills_every_gpu_is_placed(nodes):
     for seed in range(10):
         chance = random.Random(seed)
         sizes = [chance.choice([8, 8, 8, 7]) for _ in range(nodes)]
-        gpus = [g for size in sizes for g in chance.choice(cuts if size == 8 else [[3, 2, 2], [4, 3]])]
+        gpus = [
+            g for size in sizes for g in chance.choice(cuts if size == 8 else [[3, 2, 2], [4, 3]])
+        ]
         pods = gang("exact", gpus)
 
         found = plan(snapshot_of([machine(i, size) for i, size in enumerate(sizes)]), pods)

@@ -35,10 +35,8 @@ async def reshape(cluster: Cluster, prospects: Prospects, new: Json, old: Json) 
 async def _first_mark(cluster: Cluster, prospects: Prospects, pod: Pod, raw: Json) -> list[Json]:
     if not cluster.policies.enforces(pod.metadata.namespace):
         return []
-    # Only a pod that we can see for ourselves has its log read.
-    cached = cluster.pods.get(*pod.key)
-    genuine = cached is not None and cached.metadata.uid == pod.metadata.uid
-    verdict = await cluster.judge.verdict(pod) if genuine else cluster.judge.known(pod)
+    genuine = _could_follow(cluster.pods.get(*pod.key), pod)
+    verdict = await cluster.judge.verdict(pod) if genuine else cluster.judge.without_logs(pod)
     if genuine and names.GANG in pod.metadata.labels:
         verdict = await gangs.first_cause(cluster, pod, verdict)
     if verdict is None or verdict.cause != "infrastructure":
@@ -51,6 +49,22 @@ async def _first_mark(cluster: Cluster, prospects: Prospects, pod: Pod, raw: Jso
     if prospect.by_default:
         message += f" {retries.MARKER}"
     return reshaping.new_mark(verdict.rule, message, original=pod.status.message, at=timestamp(now))
+
+
+def _could_follow(seen: Pod | None, pod: Pod) -> bool:
+    """Logs count only for a failure that agrees with what we have seen for ourselves."""
+    if seen is None or seen.finished or seen.metadata.uid != pod.metadata.uid:
+        return False
+    return (
+        seen.devices() == pod.devices()
+        and gangs.step_gang(seen) == gangs.step_gang(pod)
+        and _exit_codes(seen).items() <= _exit_codes(pod).items()
+    )
+
+
+def _exit_codes(pod: Pod) -> dict[str, int]:
+    ended = ((each.name, each.state.terminated) for each in pod.status.container_statuses)
+    return {name: state.exit_code for name, state in ended if state}
 
 
 def _message(verdict: Verdict, kubelet_said: str) -> str:

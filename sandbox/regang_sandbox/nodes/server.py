@@ -1,5 +1,6 @@
 """The kubelets' HTTPS endpoint, which only the API server's certificate may call."""
 
+import asyncio
 import ssl
 from collections.abc import Callable
 
@@ -22,6 +23,11 @@ async def serve(
 
     async def logs(request: web.Request) -> web.Response:
         worker, container = worker_of(request), request.match_info["container"]
+        # A followed log ends with its container. Here all of it comes then.
+        while request.query.get("follow") == "true" and worker.runs(container):
+            if request.transport is None:
+                raise web.HTTPRequestTimeout
+            await asyncio.sleep(0.1)
         process = worker.agent.processes.get(container) if worker.agent else None
         text = process.output() if process else worker.outputs[container].log
         if tail := int(request.query.get("tailLines", 0)):

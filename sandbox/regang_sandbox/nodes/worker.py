@@ -50,6 +50,9 @@ class Worker:
         """Whether the pod takes up room on its node."""
         return not statuses.is_terminal(self.reporter.own)
 
+    def runs(self, container: str) -> bool:
+        return self.active and self._ran and container not in self._ended
+
     def start(self, outcome: Outcome | str | None) -> None:
         """`outcome` decides the pod's fate, or is a script to run in place of its command."""
         if statuses.is_terminal(self.pod["status"]):
