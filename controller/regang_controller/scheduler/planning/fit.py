@@ -39,19 +39,22 @@ class Fit:
     def checks(self) -> Iterator[Check]:
         """In the order in which a node's first failure is reported."""
         yield from self.nodes.checks
-        yield from self._lasting()
+        yield from self._lasting(self.requests)
         yield from self._order_dependent()
 
-    def feasible(self, within: Mask | None = None) -> Mask:
-        passes = self.possible(within)
+    def feasible(self, within: Mask | None = None, room: Counts | None = None) -> Mask:
+        """`room` is `slots`, from a caller that keeps it current."""
+        passes = self.possible(within, room)
         for _, mask in self._order_dependent():
             passes &= mask
         return passes
 
-    def possible(self, within: Mask | None = None) -> Mask:
+    def possible(self, within: Mask | None = None, room: Counts | None = None) -> Mask:
         """The nodes that are feasible now, or that further members could make so."""
         passes = self.nodes.allowed.copy() if within is None else self.nodes.allowed & within
-        for _, mask in self._lasting():
+        if room is not None:
+            passes &= room > 0
+        for _, mask in self._lasting(self.requests if room is None else ()):
             passes &= mask
         return passes
 
@@ -85,11 +88,11 @@ class Fit:
                     aversion[table.rows[name]] += order * _AVOIDED
         return aversion
 
-    def _lasting(self) -> Iterator[Check]:
+    def _lasting(self, requests: Requests) -> Iterator[Check]:
         occupancy, batch = self.occupancy, self.batch
         if batch.volumes is not volume_filters.NO_NEEDS:
             yield from volume_filters.checks(occupancy, batch.volumes)
-        for name, amount in self.requests:
+        for name, amount in requests:
             yield Blocker(Kind.RESOURCE, name), occupancy.free(name) >= amount
         yield from pod_filters.exclusions(occupancy, batch.shape, batch.repelled_by)
 

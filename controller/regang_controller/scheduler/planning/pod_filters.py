@@ -1,5 +1,6 @@
 """The filters that depend on other pods: host ports, affinity, anti-affinity and spread."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -49,7 +50,7 @@ def affinity(occupancy: Occupancy, shape: Shape, pod: Meta) -> Check:
     selects_itself = all(each.matches(pod, occupancy.namespaces) for each in query.selections)
     if selects_itself and not np.any(near):
         # The first of a set of pods that only want each other may start anywhere.
-        near = [table.label(term.topology_key).codes > 0 for term in shape.attracts]
+        near = [table.label(term.topology_key).labelled for term in shape.attracts]
     return Blocker(Kind.AFFINITY), np.logical_and.reduce(near)
 
 
@@ -59,27 +60,34 @@ def spread(occupancy: Occupancy, shape: Shape, rule: SpreadRule, pod: Meta) -> C
     counts, domains = spread_counts(occupancy, shape, rule)
     enough = np.count_nonzero(domains) >= (constraint.min_domains or 1)
     least = counts[domains].min() if enough else 0
-    skew = counts[column.codes] + rule.selection.matches(pod, occupancy.namespaces) - least
+    skew = (counts + rule.selection.matches(pod, occupancy.namespaces) - least)[column.codes]
     if occupancy.nominees:
         skew += occupancy.tally(Selected((rule.selection,), Among.NOMINEES))
-    passes = (column.codes > 0) & (skew <= constraint.max_skew)
+    passes = column.labelled & (skew <= constraint.max_skew)
     return Blocker(Kind.SPREAD, constraint.topology_key), passes
 
 
 def spread_counts(occupancy: Occupancy, shape: Shape, rule: SpreadRule) -> tuple[Scores, Mask]:
     """The selected pods in each domain, and which domains count at all."""
     table, constraint = occupancy.table, rule.constraint
-    nodes = node_fit(table, shape.rules)
-    eligible = np.logical_and.reduce(
-        [table.label(each.constraint.topology_key).codes > 0 for each in shape.spreads]
-    )
-    if constraint.node_affinity_policy == "Honor":
-        eligible &= nodes.selected
-    if constraint.node_taints_policy == "Honor":
-        eligible &= nodes.tolerated
     column = table.label(constraint.topology_key)
-    counted = occupancy.tally(Selected((rule.selection,), Among.STAYING)) * eligible
-    return column.totals(counted * counts_pods(rule)), column.totals(eligible) > 0
+    keys = tuple(each.constraint.topology_key for each in shape.spreads)
+    honours = constraint.node_affinity_policy == "Honor", constraint.node_taints_policy == "Honor"
+
+    def eligibility() -> tuple[Mask, Mask]:
+        nodes = node_fit(table, shape.rules)
+        honoured = itertools.compress((nodes.selected, nodes.tolerated), honours)
+        passes = np.logical_and.reduce([*(table.label(key).labelled for key in keys), *honoured])
+        return passes, column.totals(passes) > 0
+
+    eligible, domains = table.derived(
+        (shape.rules, constraint.topology_key, keys, honours), eligibility
+    )
+    tally = occupancy.tally(Selected((rule.selection,), Among.STAYING))
+    # Few nodes hold a selected pod, and adding up only those is several times quicker.
+    rows = np.flatnonzero((tally > 0) & eligible)
+    counts = np.bincount(column.codes[rows], tally[rows], len(column.code_of))
+    return counts * float(counts_pods(rule)), domains
 
 
 def counts_pods(rule: SpreadRule) -> bool:
@@ -103,5 +111,4 @@ def _clashing(port: HostPort) -> list[Query]:
 
 def _in_domain(occupancy: Occupancy, query: Query, term: Term) -> Counts:
     """For each node, how many such pods its domain holds."""
-    column = occupancy.table.label(term.topology_key)
-    return column.totals(occupancy.tally(query))[column.codes]
+    return occupancy.table.label(term.topology_key).around(occupancy.tally(query))

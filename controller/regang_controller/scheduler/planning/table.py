@@ -1,5 +1,6 @@
 """The nodes as columns, so that one NumPy operation asks a question of all of them."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -76,6 +77,20 @@ class Column:
         totals = np.bincount(self.codes, per_node, len(self.code_of))
         totals[0] = 0
         return totals
+
+    def around(self, per_node: Counts) -> NDArray[Any]:
+        """For each node, the sum over its domain."""
+        if self._one_node_each:
+            return per_node * self.labelled
+        return self.totals(per_node)[self.codes]
+
+    @functools.cached_property
+    def labelled(self) -> Mask:
+        return self.codes > 0
+
+    @functools.cached_property
+    def _one_node_each(self) -> bool:
+        return int(self.labelled.sum()) == len(self.code_of) - 1
 
 
 class NodeTable:

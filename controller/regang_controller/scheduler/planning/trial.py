@@ -6,10 +6,10 @@ import numpy as np
 
 from regang_controller.scheduler.planning import late_binding
 from regang_controller.scheduler.planning.demand import Demand
-from regang_controller.scheduler.planning.fit import Fit
+from regang_controller.scheduler.planning.fit import Fit, slots
 from regang_controller.scheduler.planning.occupancy import Occupancy, Resident
 from regang_controller.scheduler.planning.steps import Steps
-from regang_controller.scheduler.planning.table import Mask, Scores
+from regang_controller.scheduler.planning.table import Counts, Mask, Scores
 
 _PICKED_SINGLY = 16
 
@@ -83,12 +83,12 @@ class Trial:
             self.put(*move)
             yield
 
-    def costs(self, fit: Fit) -> Scores:
+    def costs(self, fit: Fit, room: Counts | None = None) -> Scores:
         """Infinite where the next pod cannot go."""
         cost = fit.cost()
         if self.bias is not None:
             cost += self.bias
-        return np.where(fit.feasible(self.within), cost, np.inf)
+        return np.where(fit.feasible(self.within, room), cost, np.inf)
 
     def fill(self) -> Steps[None]:
         """Gives each pod in turn its best node, and leaves out those that have none."""
@@ -105,11 +105,13 @@ class Trial:
         return any(batch.shape.attracts or batch.shape.spreads for batch in self.demand.batches)
 
     def _fill_singly(self, fit: Fit) -> Steps[None]:
+        room = slots(self.occupancy, fit.requests)
         while self.left(fit):
-            row = next(cheapest_first(self.costs(fit)), None)
+            row = next(cheapest_first(self.costs(fit, room)), None)
             if row is None:
                 return
             self.put(fit, row)
+            room[row] -= 1
             yield
 
     def _fill_aloof(self, fit: Fit) -> Steps[None]:
