@@ -29,13 +29,9 @@ async def run(term: Term) -> None:
     metrics.LONGEST_WAIT.set_function(lambda: _longest_wait(state))
     try:
         async with asyncio.TaskGroup() as tasks:
-            for part in (
-                *watches.caches,
-                state.binder,
-                state.reporter,
-                state.endings,
-                state.provisioning,
-            ):
+            for cache in watches.caches:
+                tasks.create_task(cache.run())
+            for part in (state.binder, state.reporter, state.endings, state.provisioning):
                 tasks.create_task(part.run())
             for cache in watches.caches:
                 await cache.synced()

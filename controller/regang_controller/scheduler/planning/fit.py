@@ -73,7 +73,7 @@ class Fit:
         """The part of the cost that no placement changes."""
         table, batch = self.occupancy.table, self.batch
         wants_device = is_device(self.requests[0][0])
-        aversion = table.derived(
+        aversion: Scores = table.derived(
             (batch.shape.rules, wants_device),
             lambda: (
                 table.standing * UNHEALTHY

@@ -159,8 +159,9 @@ class _Chooser:
         youngest_first = sorted(self._rank, key=lambda unit: unit.started, reverse=True)
         units = sorted(youngest_first, key=worth)
         over = over_budget(units)
+        protected_last = sorted(units, key=lambda each: each in over)
         victims = []
-        for unit in sorted(units[::-1], key=lambda each: each not in over):
+        for unit in reversed(protected_last):
             if not (yield from self._readmit(unit.residents)):
                 victims.append(unit)
         return victims

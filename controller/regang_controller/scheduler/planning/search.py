@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from regang_controller.scheduler.planning import bounds
 from regang_controller.scheduler.planning.fit import Fit
 from regang_controller.scheduler.planning.steps import Steps
+from regang_controller.scheduler.planning.table import Scores
 from regang_controller.scheduler.planning.trial import Trial
 
 _WORD = 2**64
@@ -99,7 +100,7 @@ def _distinct_nodes(trial: Trial, likeness: "_Likeness", fit: Fit) -> Iterator[i
         row = _cheapest(costs)
 
 
-def _cheapest(costs: NDArray[np.float64]) -> int | None:
+def _cheapest(costs: Scores) -> int | None:
     row = int(costs.argmin())
     return None if costs[row] == np.inf else row
 

@@ -15,7 +15,7 @@ from regang_controller.scheduler.planning.accounting import LARGEST, amounts
 T = TypeVar("T")
 Mask = NDArray[np.bool_]
 Counts = NDArray[np.int64]
-Scores = NDArray[np.float64]
+Scores = NDArray[np.floating[Any]]
 
 _DERIVED = 512
 

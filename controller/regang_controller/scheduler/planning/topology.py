@@ -27,7 +27,7 @@ class Domains:
 
     def roomiest(self) -> Mask:
         domain = int(np.where(self.open, self.holds, -1).argmax())
-        return self.nodes_of(domain) & self.open[domain]
+        return self.nodes_of(domain) & bool(self.open[domain])
 
     def fewest_first(self) -> Scores:
         """A bias that fills the roomiest domains first. It outweighs packing alone."""
