@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -18,6 +19,11 @@ from regang_plugin.protocol import Call, Refusal
 from regang_plugin.workflow import Workflow
 
 MAX_BODY_BYTES = 512 * 1024
+
+_BAD_ID = (
+    'plugin.gang: id: set it to "{{node.name}}/{{retries}}", '
+    "which tells loop items and attempts apart"
+)
 
 
 class _Body(Slim):
@@ -38,10 +44,7 @@ class Step:
             raise Refusal(f"plugin.gang: is larger than {limit}; move data to a volume")
         text = _decode(body, _Body).id
         if not isinstance(text, str) or not (parsed := StepId.parse(text)):
-            raise Refusal(
-                'plugin.gang: id: set it to "{{node.name}}/{{retries}}", '
-                "which tells loop items and attempts apart"
-            )
+            raise Refusal(_BAD_ID)
         self.id = parsed
         self._id_text = text
         digest = hashlib.sha256(f"{self.workflow.uid}/{text}".encode()).hexdigest()
@@ -54,6 +57,7 @@ class Step:
 
     def gang(self, workflow: Workflow) -> dict[str, Any]:
         template = _decode(self._template, dict[str, Any])
+        _check_id_is_its_own(template.get("name"), workflow)
         spec = self.spec().model_dump(exclude_none=True)
         inheritance = Inheritance(workflow, template, self.id)
         for holder in spec.get("roles") or [spec]:
@@ -86,6 +90,26 @@ class Step:
             },
             "spec": checked.model_dump(exclude_none=True),
         }
+
+
+def _check_id_is_its_own(name: str | None, workflow: Workflow) -> None:
+    """Steps that shared an id would share a Gang, and all but one would end without running."""
+    if not name or _written_ids(name, workflow.inline_templates()):
+        raise Refusal(
+            "plugin.gang: Argo gives an inline template its parent's name, so its steps cannot "
+            "be told apart; move it to spec.templates"
+        )
+    if not all(
+        "node.name" in each and "retries" in each
+        for each in _written_ids(name, workflow.templates())
+    ):
+        raise Refusal(_BAD_ID)
+
+
+def _written_ids(name: str, templates: Iterable[dict[str, Any]]) -> list[str]:
+    """The ids of the gangs of that name, before Argo fills in their tags."""
+    bodies = ((t.get("plugin") or {}).get("gang") for t in templates if t.get("name") == name)
+    return [str(body.get("id")) for body in bodies if isinstance(body, dict)]
 
 
 def _decode(raw: msgspec.Raw, into: Any) -> Any:

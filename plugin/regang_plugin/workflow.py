@@ -1,6 +1,7 @@
 """The parts of a Workflow from which members inherit."""
 
 import gzip
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -52,6 +53,16 @@ class Workflow(Object):
 
     def templates(self) -> list[dict[str, Any]]:
         return [*self.in_force.get("templates", ()), *self.status.stored_templates.values()]
+
+    def inline_templates(self) -> Iterator[dict[str, Any]]:
+        holders = self.templates()
+        while holders:
+            holder = holders.pop()
+            steps = [step for group in holder.get("steps") or () for step in group]
+            for caller in steps + ((holder.get("dag") or {}).get("tasks") or []):
+                if inline := caller.get("inline"):
+                    holders.append(inline)
+                    yield inline
 
     def boundary(self, node_name: str) -> dict[str, Any] | None:
         """The DAG or Steps template around a node. None if Argo has yet to record the node."""

@@ -180,15 +180,23 @@ def members_are_kept_as_long_as_argos_pod_gc_says(w):
 
 @scene
 def a_bad_body_is_failed_without_a_retry_and_the_plugin_wants_its_token(w):
-    hold = {"name": "hold", "suspend": {}}
-    bad = {"name": "bad", "template": "train", "continueOn": {"failed": True}}
+    calls = {
+        "a": {"template": "train"},
+        "b": {"template": "fixed"},
+        "c": {"inline": plugin_step("")},
+    }
+    bad = [{"name": name, "continueOn": {"failed": True}} | call for name, call in calls.items()]
+    main = {"name": "main", "steps": [bad, [{"name": "hold", "template": "hold"}]]}
     train = plugin_step(replicas="four", retryStrategy=ON_ERROR)
-    submit(w, sequence(bad, {"name": "hold", "template": "hold"}), train, hold)
+    fixed = plugin_step("fixed", body={"id": "train/0"})
+    submit(w, main, train, fixed, {"name": "hold", "suspend": {}})
 
     held = w.api.wait("Workflow", "wf", lambda wf: "Suspend" in str(wf.get("status")))
-    assert [(node["phase"], node["message"]) for node in steps(held)] == [
-        ("Failed", "plugin.gang: replicas: must be a whole number, not 'four'")
-    ]
+    assert [node["phase"] for node in steps(held)] == ["Failed"] * 3
+    same_id, inline, no_number = (node["message"] for node in steps(held))
+    assert no_number == "plugin.gang: replicas: must be a whole number, not 'four'"
+    assert 'id: set it to "{{node.name}}/{{retries}}"' in same_id
+    assert "move it to spec.templates" in inline
     url = f"http://127.0.0.1:{w.pods.agent('wf').port}/api/v1/template.execute"
     assert httpx.post(url, json={}, trust_env=False, timeout=60).status_code == 403
     w.api.delete("Workflow", "wf")

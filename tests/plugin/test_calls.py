@@ -140,6 +140,21 @@ def test_a_bad_body_is_failed_with_the_field_and_the_mend(plugin, body, words):
 
 
 @pytest.mark.parametrize(
+    ("written", "words"),
+    [
+        ({"name": "main", "steps": [[{"inline": step()}]]}, "an inline template"),
+        ({"dag": {"tasks": [{"inline": {"steps": [[{"inline": step()}]]}}]}}, "an inline template"),
+        (step(id="{{inputs.parameters.id}}"), "id: set it to"),
+        (step(id="{{node.name}}/0"), "id: set it to"),
+    ],
+)
+def test_an_id_that_other_steps_could_share_is_failed(plugin, written, words):
+    plugin.workflow["spec"] = {"templates": [written]}
+    node = plugin.call(step())["node"]
+    assert (node["phase"], words in node["message"], plugin.gangs) == ("Failed", True, {})
+
+
+@pytest.mark.parametrize(
     "content",
     [
         b"",
