@@ -3,17 +3,19 @@
 import contextvars
 import copy
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from hera.workflows import Script, Workflow, models
+from hera.workflows import Script, Step, Task, Workflow, models
 from hera.workflows._context import _context
 from hera.workflows._meta_mixins import CallableTemplateMixin
 from hera.workflows._mixins import TemplateMixin
 
 from regang.api import names
 from regang.api.durations import argo_seconds
+from regang.api.gang import MAX_SIZE
 from regang.hera.memory import with_shm
 from regang.hera.plugin import Topology
 
@@ -21,6 +23,7 @@ from regang.hera.plugin import Topology
 _OF_THE_WHOLE = ("retry_strategy", "memoize", "synchronization", "metrics", "parallelism")
 _FIRST = "rank-0"
 _OTHERS = "rank"
+_RESULT = "script-result"
 
 
 def gang(
@@ -43,8 +46,9 @@ def gang(
         **script: The arguments of `@script`. Outputs come from rank 0, and `retry_strategy`
             restarts the gang whole.
     """
-    if isinstance(replicas, int) and replicas < 1:
-        raise ValueError("replicas must be 1 or more")
+    size = str(replicas)
+    if "{{" not in size and not (size.isdecimal() and 1 <= int(size) <= MAX_SIZE):
+        raise ValueError(f"replicas must be a whole number from 1 to {MAX_SIZE}, or a tag")
     if launcher not in (None, "torchrun"):
         raise ValueError(f'launcher must be "torchrun" or None, not {launcher!r}')
     if launcher and script.setdefault("command", [launcher]) != [launcher]:
@@ -65,9 +69,7 @@ def gang(
 
         def define() -> _Whole:
             member = Script(source=source, **arguments)
-            return _Whole(
-                name=member.name, script=member, size=str(replicas), annotations=annotations
-            )
+            return _Whole(name=member.name, script=member, size=size, annotations=annotations)
 
         # In an empty context, since Hera adds each new template to the workflow that is open.
         whole = contextvars.Context().run(define)
@@ -76,10 +78,42 @@ def gang(
         def call(*args: Any, **kwargs: Any) -> Any:
             return whole.add(*args, **kwargs) if _context.active else source(*args, **kwargs)
 
-        call.wrapped_function = function  # type: ignore[attr-defined]
+        # What Hera's runner calls in the pod.
+        call.wrapped_function = _one_voice(source) if launcher else source  # type: ignore[attr-defined]
         return call
 
     return decorate
+
+
+def _one_voice(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A pod's processes share its output files, so only the first may write what it returned."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        returned = function(*args, **kwargs)
+        if os.environ.get("RANK", "0") != "0":
+            raise SystemExit(0)
+        return returned
+
+    return run
+
+
+class _WithResult:
+    """A DAG has no result, so rank 0's travels as a parameter."""
+
+    @property
+    def result(self: Any) -> str:
+        # Only on demand, or every training log would be copied into the Workflow.
+        self.template.has_result = True
+        return _tag(f"{self._subtype}.{self.name}.outputs.parameters.{_RESULT}")
+
+
+class _Step(_WithResult, Step):
+    pass
+
+
+class _Task(_WithResult, Task):
+    pass
 
 
 @dataclass(kw_only=True)
@@ -88,6 +122,7 @@ class _Whole(TemplateMixin, CallableTemplateMixin):
 
     script: Script
     size: str
+    has_result: bool = False
 
     @property
     def source(self) -> object:
@@ -98,11 +133,31 @@ class _Whole(TemplateMixin, CallableTemplateMixin):
         workflow, *around = _context.pieces or []
         if not isinstance(workflow, Workflow):
             raise SyntaxError(f"{self.name} is not under a Workflow")
-        templates: list[Any] = [self, _Member(self, first=True), _Member(self, first=False)]
+        whole = self._within(workflow)
+        if not around:
+            return None
+        node = whole(*args, **kwargs)
+        node.__class__ = _Task if isinstance(node, Task) else _Step  # type: ignore[assignment]
+        return node
+
+    def _within(self, workflow: Workflow) -> "_Whole":
+        """The workflow's own copy, added on first use."""
+        present = {getattr(each, "name", None): each for each in workflow.templates}
+        if isinstance(found := present.get(self.name), _Whole) and found._same_as(self):
+            return found
+        whole = copy.copy(self)
+        templates: list[Any] = [whole, _Member(whole, first=True), _Member(whole, first=False)]
         for template in templates:
-            if all(getattr(each, "name", None) != template.name for each in workflow.templates):
-                workflow.templates.append(template)
-        return self(*args, **kwargs) if around else None
+            if template.name in present:
+                raise ValueError(f"two templates are named {template.name}; give @gang a name=")
+        workflow.templates.extend(templates)
+        return whole
+
+    def _same_as(self, other: "_Whole") -> bool:
+        return self.script is other.script or (
+            _Member(self, first=True)._build_template()
+            == _Member(other, first=True)._build_template()
+        )
 
     def built_script(self) -> models.Template:
         """A fresh copy, since building appends to the Script's own lists."""
@@ -140,7 +195,7 @@ class _Whole(TemplateMixin, CallableTemplateMixin):
         return models.Template(
             name=self.name,
             inputs=script.inputs,
-            outputs=script.outputs and _from_rank_0(outputs),
+            outputs=_from_rank_0(outputs, with_result=self.has_result),
             dag=models.DAGTemplate(tasks=tasks),
             **{name: getattr(script, name) for name in _OF_THE_WHOLE},
         )
@@ -191,14 +246,16 @@ def _passed(artifact: models.Artifact, holder: str) -> models.Artifact:
     )
 
 
-def _from_rank_0(outputs: models.Outputs) -> models.Outputs:
+def _from_rank_0(outputs: models.Outputs, *, with_result: bool) -> models.Outputs | None:
     holder = f"tasks.{_FIRST}.outputs"
+    sources = {each.name: f"parameters.{each.name}" for each in outputs.parameters or ()}
+    if with_result:
+        sources[_RESULT] = "result"
     parameters = [
-        models.Parameter(
-            name=each.name,
-            value_from=models.ValueFrom(parameter=_tag(f"{holder}.parameters.{each.name}")),
-        )
-        for each in outputs.parameters or ()
+        models.Parameter(name=name, value_from=models.ValueFrom(parameter=_tag(f"{holder}.{path}")))
+        for name, path in sources.items()
     ]
     artifacts = [_passed(each, holder) for each in outputs.artifacts or ()]
+    if not (parameters or artifacts):
+        return None
     return models.Outputs(parameters=parameters or None, artifacts=artifacts or None)

@@ -1,8 +1,10 @@
+import contextlib
 import subprocess
 from typing import Annotated
 
 import pytest
 from hera.workflows import DAG, Artifact, Container, Parameter, Resources, Steps, Volume, Workflow
+from hera.workflows._runner.util import _runner
 
 from regang.hera import gang, retry_on_infrastructure
 
@@ -26,9 +28,9 @@ def train(lr: float):
     return lr * 2
 
 
-@gang(replicas="{{inputs.parameters.nodes}}", image="trainer", constructor="runner")
+@gang(replicas="{{inputs.parameters.nodes}}", launcher="torchrun", constructor="runner")
 def score(nodes: int) -> Annotated[float, Parameter(name="score")]:
-    return 1.0
+    return 1 / nodes
 
 
 def pipeline(group):
@@ -90,6 +92,33 @@ def test_building_twice_gives_the_same_templates_once_each():
     assert workflow.to_dict() == workflow.to_dict() == pipeline(DAG).to_dict()
 
 
+def test_stdout_is_kept_only_in_a_workflow_that_reads_the_result():
+    with Workflow(name="w") as reads, Steps(name="main"):
+        assert score().result == "{{steps.score.outputs.parameters.script-result}}"
+    assert "tasks.rank-0.outputs.result" in reads.to_yaml()
+    assert "outputs.result" not in pipeline(Steps).to_yaml()
+
+
+@pytest.mark.parametrize(("rank", "written"), [("0", ["0.5"]), ("3", [])])
+def test_only_torchruns_first_process_writes_what_it_returns(rank, written, tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", rank)
+    monkeypatch.setenv("hera__outputs_directory", str(tmp_path))
+    with contextlib.suppress(SystemExit):
+        _runner(f"{__name__}:score", [{"name": "nodes", "value": "2"}])
+    assert [path.read_text() for path in tmp_path.glob("parameters/*")] == written
+
+
+def test_two_different_gangs_of_one_name_are_refused():
+    def job():
+        print("hello")
+
+    with Workflow(name="w"):
+        gang(replicas=2)(job)()
+        gang(replicas=2)(job)()
+        with pytest.raises(ValueError, match="two templates are named job"):
+            gang(replicas=3)(job)()
+
+
 def test_it_can_be_defined_in_a_workflow_and_be_its_entrypoint():
     with Workflow(name="w", entrypoint="job") as workflow:
 
@@ -104,7 +133,7 @@ def test_it_can_be_defined_in_a_workflow_and_be_its_entrypoint():
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ({"replicas": 0}, "1 or more"),
+        *(({"replicas": n}, "from 1 to 4096") for n in (0, 4097, "four", 2.5, True)),
         ({"launcher": "mpirun"}, "launcher must be"),
         ({"launcher": "torchrun", "command": ["python"]}, "either launcher or command"),
         ({"schedule_timeout": "soon"}, "such as 10m"),
