@@ -24,6 +24,9 @@ VERDICT = "regang.io/verdict"
 OUTCOME = "regang.io/outcome"
 HEALTH = "regang.io/health"
 
+# The `status.reason` of a member that was stopped before it had a node.
+GANG_ENDED = "GangEnded"
+
 # The one prefix that Cluster Autoscaler strips from a node group's template.
 TAINT = "status-taint.cluster-autoscaler.kubernetes.io/regang"
 

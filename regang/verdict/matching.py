@@ -113,7 +113,7 @@ def stopped_with_gang(case: Case) -> bool:
     """regang stops a member by lowering its deadline to a second, which keeps its logs."""
     pod = case.pod
     lowered = pod.spec.active_deadline_seconds == 1 and names.GANG in pod.metadata.labels
-    return lowered and pod.status.reason == "DeadlineExceeded"
+    return lowered and pod.status.reason in ("DeadlineExceeded", names.GANG_ENDED)
 
 
 def devices_vanished(case: Case) -> bool:

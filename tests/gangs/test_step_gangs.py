@@ -1,9 +1,12 @@
 """Gangs of ordinary steps under the real Argo controller."""
 
+import contextlib
+
 import pytest
 from hera.workflows import DAG, Artifact, Container, Parameter, Resources, Steps, Workflow, models
 
 from regang.hera import gang, retry_on_infrastructure
+from regang_sandbox.api import ApiError
 from regang_sandbox.nodes import outcomes
 from regang_sandbox.nodes.outcomes import Exit
 from regang_sandbox.waiting import until
@@ -24,6 +27,7 @@ from tests.gangs.scenes import (
     wait_until_nothing_is_held,
     workflow,
 )
+from tests.workflows import recorded
 
 scene = staging.Scenes()
 
@@ -83,15 +87,19 @@ def artifacts_and_outputs_flow_through_it_in_steps_and_dags(w):
         inputs=[Artifact(name="data", path="/data")],
         outputs=[model, loss],
     )
-    w.pods.on_start(lambda pod: "echo from rank $REGANG_RANK > /loss")
+    w.pods.on_start(lambda pod: "echo from rank $REGANG_RANK > /loss; echo I am $REGANG_RANK")
     for group, nodes in ((Steps, 3), (DAG, 1)):
         name = group.__name__.lower()
         with Workflow(name=name, entrypoint="main", arguments={"nodes": nodes}) as built:
-            wanted = [Artifact(name="model", path="/m"), Parameter(name="loss")]
+            wanted = [
+                Artifact(name="model", path="/m"),
+                *(Parameter(name=n) for n in ("loss", "said")),
+            ]
             serve = Container(name="serve", command=["serve"], inputs=wanted)
             with group(name="main"):
                 trained = train(arguments=[models.Artifact(name="data", http=data), {"lr": 0.5}])
-                served = serve(arguments=trained.get_outputs_as_arguments())
+                outputs = trained.get_outputs_as_arguments()
+                served = serve(arguments=[*outputs, trained.get_result_as("said")])
                 if group is DAG:
                     trained >> served
         w.submit(built.to_dict())
@@ -100,7 +108,10 @@ def artifacts_and_outputs_flow_through_it_in_steps_and_dags(w):
         assert w.phases(name) == ("Succeeded", ["Succeeded"] * (nodes + 1))
         ended = w.finished(name)
         (serve,) = steps(ended, "serve")
-        assert serve["inputs"]["parameters"][0]["value"] == "from rank 0"
+        assert [each["value"] for each in serve["inputs"]["parameters"]] == [
+            "from rank 0",
+            "I am 0",
+        ]
         assert serve["inputs"]["artifacts"][0]["raw"] == {"data": "weights"}
         for node in steps(ended, "train-rank") + steps(ended, "train-rank-0"):
             assert node["inputs"]["artifacts"][0]["http"]["url"] == data.url
@@ -161,7 +172,8 @@ def a_lost_node_restarts_the_gang_whole_elsewhere(w):
 @scene
 def the_same_works_from_plain_yaml_when_a_member_is_drained(w):
     w.submit(workflow("wf", *step_gang(3, FIRST_TRY_HANGS, retryStrategy=ON_ERROR)))
-    w.api.evict(started(w, 3)[0]["metadata"]["name"])
+    # The last, whose phase Argo gives to the loop.
+    w.api.evict(started(w, 3)[-1]["metadata"]["name"])
     assert attempts(w) == [["Error"] * 3, ["Succeeded"] * 3]
 
 
@@ -171,6 +183,31 @@ def a_member_that_vanishes_is_a_lost_member(w):
     w.api.delete("Pod", started(w, 3)[1]["metadata"]["name"], grace=0)
     until(lambda: any(variables(pod)["REGANG_ATTEMPT"] == "1" for pod in members(w)), "a retry")
     assert attempts(w) == [["Error"] * 3, ["Succeeded"] * 3]
+
+
+@scene
+def a_lost_member_that_argo_recreates_ends_in_the_gangs_phase(w):
+    submit(w, decorated(2))
+    survivor, lost = started(w, 2)
+    w.api.patch(
+        "Pod", survivor["metadata"]["name"], {"metadata": {"annotations": {STOP_SECONDS: "100"}}}
+    )
+    w.api.patch("Workflow", "wf", {"spec": {"suspend": True}})
+    name = lost["metadata"]["name"]
+    w.api.delete("Pod", name, grace=0)
+    w.api.wait(
+        "Pod", survivor["metadata"]["name"], lambda pod: pod["spec"]["activeDeadlineSeconds"]
+    )
+    # As Argo does when it has missed the pod's end.
+    kept = {
+        key: lost["metadata"][key] for key in ("name", "labels", "annotations", "ownerReferences")
+    }
+    del lost["spec"]["nodeName"]
+    with contextlib.suppress(ApiError):
+        w.api.create(lost | {"metadata": kept, "status": {}})
+
+    assert recorded(w.api, name)[0]["rule"] == "gang-member-lost"
+    w.api.delete("Workflow", "wf")
 
 
 @scene
@@ -213,7 +250,9 @@ def a_parallelism_below_the_size_is_a_clear_failure(w):
         assert w.phases(name) == ("Failed", ["Failed"] * 3)
         for node in steps(w.finished(name)):
             assert "needs 3 pods at once, but parallelism is 2" in node["message"]
-    assert not any(pod["spec"].get("nodeName") for pod in members(w))
+    for pod in members(w):
+        assert "nodeName" not in pod["spec"]
+        assert recorded(w.api, pod["metadata"]["name"])[0]["rule"] == "stopped-with-gang"
 
 
 @scene
@@ -254,6 +293,33 @@ def argo_retry_runs_the_gang_again(w):
     w.pods.on_start(lambda pod: "sleep 2")
     w.argo_cli("retry", "wf")
     assert attempts(w) == [["Succeeded"] * 3]
+
+
+@scene
+def argo_retry_places_a_last_member_alone_when_its_peers_are_done_and_gone(w):
+    submit(w, decorated(), pod_gc=models.PodGC(strategy="OnPodSuccess", delete_delay_duration="0s"))
+    *done, last = started(w, 3)
+    for pod in done:
+        w.pods.end(pod, 0)
+    until(lambda: len(members(w)) == 1, "podGC")
+    w.pods.end(last, 1)
+    assert attempts(w) == [["Succeeded", "Succeeded", "Failed"]]
+    w.argo_cli("retry", "wf")
+    (again,) = running(w, 1)
+    assert (variables(again)["REGANG_RANK"], variables(again)["REGANG_SIZE"]) == ("2", "3")
+    w.pods.end(again, 0)
+    assert attempts(w) == [["Succeeded"] * 3]
+
+
+@scene
+def a_size_that_is_no_size_is_a_clear_failure(w):
+    submit(w, decorated("{{workflow.parameters.nodes}}"), arguments={"nodes": 0})
+    whole, member = step_gang(4097)
+    whole["dag"]["tasks"][0]["withSequence"]["count"] = 1
+    w.submit(workflow("huge", whole, member))
+    for name, size in (("wf", 0), ("huge", 4097)):
+        assert w.phases(name) == ("Failed", ["Failed"])
+        assert f"from 1 to 4096, not '{size}'" in steps(w.finished(name))[0]["message"]
 
 
 @scene

@@ -35,8 +35,11 @@ def step_gang(pod: Object) -> Key | None:
 
 
 def step_of(pod: Object) -> tuple[str, int | None]:
-    """The member's node without its own attempt, and that attempt if it has a strategy."""
-    name = pod.metadata.annotations[names.ARGO_NODE_NAME]
+    return without_attempt(pod.metadata.annotations[names.ARGO_NODE_NAME])
+
+
+def without_attempt(name: str) -> tuple[str, int | None]:
+    """A node's name without its own attempt, and that attempt if it has a strategy."""
     attempt = _OWN_ATTEMPT.search(name)
     return (name[: attempt.start()], int(attempt[1])) if attempt else (name, None)
 
@@ -81,7 +84,9 @@ async def first_cause(cluster: Cluster, pod: Pod, own: Verdict | None) -> Verdic
             while cause and _may_change(cause, _peers(cluster, pod)):
                 await asyncio.sleep(_POLL)
                 cause = await _first(cluster, pod, own, read_logs=True)
-    if cause is None or cause.pod == pod.metadata.name:
+    # Argo may recreate a lost member under its name, and we then stop it like any survivor.
+    stopped = causes.STOPPED_FOR in pod.metadata.annotations and own.cause != "infrastructure"
+    if cause is None or (cause.pod == pod.metadata.name and not stopped):
         return own
     return Verdict(
         cause="infrastructure" if cause.infrastructure else "user",

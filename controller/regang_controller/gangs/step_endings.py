@@ -1,12 +1,12 @@
 """What a Workflow says about the end of a gang of steps, beyond what its pods show. Pure."""
 
 from regang.api import attempts, names
-from regang.api.gang import Cause
+from regang.api.gang import MAX_SIZE, Cause
 from regang.kube import reshaped
 from regang.kube.pods import Pod
 from regang_controller.argo import definitions
 from regang_controller.gangs import wiring
-from regang_controller.gangs.admission import step_of
+from regang_controller.gangs.admission import step_of, without_attempt
 from regang_controller.gangs.workflows import ENDED_BADLY, Node, Workflow
 
 
@@ -22,6 +22,39 @@ def may_be_retried(workflow: definitions.Workflow, pod: Pod) -> bool:
         return False
     is_error = reshaped.mark(pod) or pod.metadata.deletion_timestamp or not pod.finished
     return strategy.retry_policy != "OnError" or bool(is_error)
+
+
+def size_of(pod: Pod) -> int:
+    """0 where the label is missing, or is no size."""
+    size = wiring.number(pod.metadata.labels.get(names.GANG_SIZE)) or 0
+    return size if size <= MAX_SIZE else 0
+
+
+def bad_size(members: list[Pod], now: float) -> Cause | None:
+    if not (pod := next((each for each in members if not size_of(each)), None)):
+        return None
+    labels = pod.metadata.labels
+    message = (
+        f"gang {labels[names.GANG]}: its size, the label {names.GANG_SIZE}, must be a whole "
+        f"number from 1 to {MAX_SIZE}, not {labels.get(names.GANG_SIZE, '')!r}"
+    )
+    return Cause(at=int(now), infrastructure=False, rule="gang-size", message=message)
+
+
+def done_and_gone(workflow: Workflow | None, current: list[Pod]) -> int:
+    """How many members have succeeded, and lost their pods to podGC."""
+    if workflow is None:
+        return 0
+    meta = current[0].metadata
+    around = attempts.enclosing(meta.annotations[names.ARGO_NODE_NAME])
+    present = {step_of(pod)[0] for pod in current}
+    succeeded = {
+        node.name
+        for node in workflow.status.nodes.values()
+        if node.phase == "Succeeded" and attempts.enclosing(node.name) == around
+        if _is_member(workflow, node, meta.labels[names.GANG])
+    }
+    return len(succeeded - present)
 
 
 def argos_word(
@@ -60,8 +93,7 @@ def argos_word(
 
 def _is_member(workflow: Workflow, node: Node, label: str) -> bool:
     """Under a retry strategy the member is the Retry node, and not one of its attempts."""
-    above = workflow.status.nodes.get(node.name.rpartition("(")[0])
-    if node.type == "TaskGroup" or (above and above.type == "Retry"):
+    if node.type == "TaskGroup" or without_attempt(node.name)[1] is not None:
         return False
     template = workflow.template_of(node)
     declared = template.metadata.labels if template and template.metadata else {}

@@ -16,7 +16,7 @@ from regang_controller.gangs.allowance import Allowance
 from regang_controller.gangs.index import Index
 from regang_controller.gangs.phase import Counts, decide
 from regang_controller.gangs.services import NOT_ENABLED, Services
-from regang_controller.gangs.workflows import Workflows
+from regang_controller.gangs.workflows import Workflow, Workflows
 from regang_controller.workqueue import WorkQueue
 
 # Where the API server cannot reach the webhook at all, recreating a member never helps.
@@ -68,13 +68,13 @@ class StepGangs:
 
     async def _doom(self, key: Key, owner: Owner, members: list[Pod]) -> Cause | None:
         """Why the gang can no longer reach its size, if it cannot."""
-        size = wiring.number(members[0].metadata.labels.get(names.GANG_SIZE)) or 0
+        size = max(map(step_endings.size_of, members))
         vanished = self._vanished.get(key, {})
         current = latest([*vanished.values(), *(p for p in members if not is_withdrawn(p))])
         failed = [p for p in current if causes.has_failed(p) or p.metadata.name in vanished]
         intact = len(current) - len(failed)
-        settled = causes.recorded(members)
         now = self._cluster.clock()
+        settled = causes.recorded(members) or step_endings.bad_size(members, now)
         if not settled:
             if intact >= size:
                 self._workflows.forget(key)
@@ -84,6 +84,8 @@ class StepGangs:
                 # The cache may still show the run before an `argo retry`.
                 workflow = await self._workflows.read(key[0], owner)
                 settled = step_endings.argos_word(workflow, members[0], current, size, now)
+            if current and not (settled or failed):
+                await self._go_on_without_the_done(workflow, current, size)
             due = await self._replacements(key[0], owner, failed)
             counts = Counts(minimum=size, running=intact, failed=len(failed), due=due)
             if not settled and not (failed and decide(counts).final):
@@ -97,6 +99,25 @@ class StepGangs:
                 gone = causes.of_deletion(name, causes.describe(pod), at)
                 found.append(seen if seen and causes.has_failed(pod) else gone)
         return causes.first(found, settled)
+
+    async def _go_on_without_the_done(
+        self, workflow: Workflow | None, current: list[Pod], size: int
+    ) -> None:
+        """A retried member would wait for ever for peers of which the scheduler finds no pod."""
+        live = [pod for pod in current if not pod.finished]
+        if any(pod.spec.node_name for pod in live):
+            return
+        if len(current) + step_endings.done_and_gone(workflow, current) < size:
+            return
+        # In the scheduler's eyes, those whose pods remain count towards this too.
+        labels = {names.GANG_SIZE: str(len(current))}
+
+        async def relabel(pod: Pod) -> None:
+            if not labels.items() <= pod.metadata.labels.items():
+                patch = {"metadata": {"uid": pod.metadata.uid, "labels": labels}}
+                await self._client.patch(resources.PODS.path(*pod.key), patch)
+
+        await stopping.for_each(live, relabel)
 
     async def _replacements(self, namespace: str, owner: Owner, failed: list[Pod]) -> int:
         """How many of the failed members Argo may retry alone. Its own word comes seconds later."""
@@ -113,7 +134,7 @@ class StepGangs:
             # No kubelet will end it, and Argo would recreate it if it were deleted.
             failure = {
                 "metadata": {"resourceVersion": stopped.metadata.resource_version},
-                "status": {"phase": "Failed", "reason": "GangEnded", "message": cause.message},
+                "status": {"phase": "Failed", "reason": names.GANG_ENDED, "message": cause.message},
             }
             await self._client.patch(resources.PODS.path(*pod.key, "status"), failure)
 
@@ -121,7 +142,7 @@ class StepGangs:
         """A member that missed the webhook has no rank. Argo recreates one that is deleted."""
         for pod in live:
             meta = pod.metadata
-            declared = wiring.number(meta.labels.get(names.GANG_SIZE))
+            declared = step_endings.size_of(pod)
             if wiring.SERVICE in meta.labels or meta.deletion_timestamp or not declared:
                 continue
             if pod.status.phase == "Pending" and self._rewirings.allows((key, meta.name)):

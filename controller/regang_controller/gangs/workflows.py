@@ -48,6 +48,7 @@ class Node(Slim):
     type: str = ""
     phase: str = ""
     message: str = ""
+    boundary_id: str = msgspec.field(default="", name="boundaryID")
     template_name: str = ""
     template_ref: Reference | None = None
 
@@ -61,11 +62,14 @@ class Status(Slim):
     nodes: dict[str, Node] = {}
 
     def __post_init__(self) -> None:
-        """Keeps only the few nodes that can end a gang, by name."""
+        """Keeps only the nodes that can end a gang or count towards one, by name."""
+        running = {k for k, n in self.nodes.items() if n.phase == "Running" and n.type != "Pod"}
         self.nodes = {
             node.name: node
-            for node in self.nodes.values()
-            if node.phase in ENDED_BADLY or (node.phase == "Running" and node.type != "Pod")
+            for key, node in self.nodes.items()
+            if node.phase in ENDED_BADLY
+            or key in running
+            or (node.phase == "Succeeded" and node.boundary_id in running)
         }
 
 
