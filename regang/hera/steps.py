@@ -137,7 +137,7 @@ class _Whole(TemplateMixin, CallableTemplateMixin):
         if not around:
             return None
         node = whole(*args, **kwargs)
-        node.__class__ = _Task if isinstance(node, Task) else _Step  # type: ignore[assignment]
+        node.__class__ = _Task if isinstance(node, Task) else _Step
         return node
 
     def _within(self, workflow: Workflow) -> "_Whole":
