@@ -120,8 +120,9 @@ def _members(pods: list[Object]) -> Table:
         cause = (
             Text(verdict["rule"], "magenta") if verdict else Text(pod["status"].get("reason", ""))
         )
+        rank = pod["metadata"].get("annotations", {}).get("regang.io/rank")
         table.add_row(
-            Text(pod["metadata"]["name"], "dim"),
+            Text(f"rank {rank}" if rank else pod["metadata"]["name"], "dim"),
             _phase(pod["status"]["phase"]),
             _placement(pod),
             cause,
