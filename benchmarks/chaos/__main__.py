@@ -1,26 +1,27 @@
 """Drives workflows and gangs through two replicas while everything around them fails."""
 
-import shutil
 import statistics
 import sys
 from pathlib import Path
 
 import click
 
-from benchmarks.chaos.run import Report, Run
+from benchmarks.chaos.run import Plan, Report, Run
 from regang_sandbox.sandbox import Sandbox
 
 
 def describe(report: Report) -> list[str]:
-    lines = [f"{count:7}  {what}" for what, count in sorted(report.faults.items())]
-    lines += ["", *(f"{count:7}  {what}" for what, count in report.counts.items()), ""]
-    for cause, seconds in report.takeovers.items():
-        middle, worst = statistics.median(seconds), max(seconds)
-        lines.append(f"New leader after a {cause}: median {middle:.1f} s, worst {worst:.1f} s")
+    lines = [f"Ran for {report.seconds:.0f} s"]
+    for counts in (report.faults, report.injected, report.counts):
+        lines += ["", *(f"{count:7}  {what}" for what, count in sorted(counts.items()))]
+    lines.append("")
+    for cause, seconds in sorted(report.takeovers.items()):
+        spread = f"median {statistics.median(seconds):.1f} s, worst {max(seconds):.1f} s"
+        lines.append(f"New leader after a {cause} ({len(seconds)}): {spread}")
     lines.append(f"Longest half-bound gang: {report.longest_half_bound:.1f} s")
-    if memory := report.leader_megabytes:
-        samples = ", ".join(f"{memory[(len(memory) - 1) * i // 4]:.1f}" for i in range(5))
-        lines.append(f"Leader's memory through the last third: {samples} MiB")
+    for replica, memory in enumerate(zip(*report.megabytes, strict=True)):
+        samples = ", ".join(f"{memory[(len(memory) - 1) * i // 5]:.1f}" for i in range(6))
+        lines.append(f"Memory of replica {replica} through the second half: {samples} MiB")
     for promise, breaches in report.broken.items():
         lines.append(f"{'BROKEN' if breaches else 'kept':>7}  {promise}")
         lines += [f"           {breach}" for breach in breaches[:10]]
@@ -33,17 +34,14 @@ def describe(report: Report) -> list[str]:
 @click.option("--logs", type=click.Path(path_type=Path), help="A folder to keep the logs in.")
 def main(minutes: float, seed: int, logs: Path | None) -> None:
     with Sandbox() as sandbox:
+        run = Run(sandbox, Plan(minutes * 60, seed))
         try:
-            report = Run(sandbox, seed).play(minutes * 60)
+            run.play()
         finally:
+            click.echo("\n".join(describe(run.report)))
             if logs:
-                logs.mkdir(parents=True, exist_ok=True)
-                for process in sandbox.supervisor.processes:
-                    shutil.copy(process.log, logs)
-                left = sandbox.kubectl("get", "workflows,gangs,pods,nodes", "-A", "-o", "yaml")
-                (logs / "cluster.yaml").write_text(left)
-    click.echo("\n".join(describe(report)))
-    sys.exit(any(report.broken.values()))
+                run.keep_logs(logs)
+    sys.exit(any(run.report.broken.values()))
 
 
 main()

@@ -1,9 +1,10 @@
 """What happened to each workflow's pods, and which promises that broke."""
 
-import re
 import time
 from collections import Counter, defaultdict
 
+from benchmarks.chaos.programs import attempt_of, is_member, kind_of, running, workflow_of
+from benchmarks.chaos.promises import Promise
 from benchmarks.fleet_workflows import hit_its_bug, was_rejected
 from regang.api import names
 from regang_sandbox.api import Object
@@ -13,104 +14,86 @@ from regang_sandbox.nodes.fleet import GPU
 from regang_sandbox.nodes.simulator import Simulator
 from regang_sandbox.nodes.statuses import is_terminal
 
-RETRIED = "every rejection is retried"
-NOT_RERUN = "no user's failure is retried"
-ONE_AT_A_TIME = "no two attempts run at once"
-ROOM = "regang overcommits no node"
-FENCED = "a deposed leader binds nothing"
-WHOLE = "no gang stays half-bound"
-ENDS = "every workflow ends"
-TIDY = "no pod, Service or taint is left behind"
-PROMISES = (RETRIED, NOT_RERUN, ONE_AT_A_TIME, ROOM, FENCED, WHOLE, ENDS, TIDY)
-
 GPUS_PER_NODE = 8
-HALF_BOUND_LIMIT = 150
+LOST_RACES = "races that regang lost to kube-scheduler"
 
 
-def workflow_of(pod: Object) -> str:
-    return str(pod["metadata"].get("labels", {}).get(names.ARGO_WORKFLOW, ""))
-
-
-def attempt_of(pod: Object) -> str:
-    """The same for all the pods of one attempt of a step or a gang."""
-    node_name = pod["metadata"].get("annotations", {}).get(names.ARGO_NODE_NAME, "")
-    if attempt := re.match(r".*?\(\d+\)", node_name):
-        return attempt[0]
-    return str(pod["metadata"]["labels"].get(names.GANG, ""))
-
-
-def was_disturbed(pod: Object) -> bool:
-    """Whether anything but the programs and regang's stopping of survivors touched the pod."""
+def was_lost(pod: Object) -> bool:
+    """Whether its node or an eviction ended it. regang stops a survivor by its deadline."""
     status = pod["status"]
     states = (entry["state"] for entry in status.get("containerStatuses", ()))
     return (
         status.get("reason") not in (None, "DeadlineExceeded")
-        or any(
-            condition["type"] == "DisruptionTarget" for condition in status.get("conditions", ())
-        )
+        or any(each["type"] == "DisruptionTarget" for each in status.get("conditions", ()))
         or any(state.get("terminated", {}).get("exitCode") == 255 for state in states)
-        or ("deletionTimestamp" in pod["metadata"] and "nodeName" in pod["spec"])
     )
+
+
+def was_disturbed(pod: Object) -> bool:
+    return was_lost(pod) or ("deletionTimestamp" in pod["metadata"] and "nodeName" in pod["spec"])
+
+
+def gpus_of(pod: Object) -> int:
+    return admission.requests(pod["spec"])[GPU]
 
 
 class Ledger:
     """Its methods run on the sandbox's background loop."""
 
-    def __init__(self, simulator: Simulator) -> None:
-        self.broken: dict[str, list[str]] = {promise: [] for promise in PROMISES}
+    def __init__(self, simulator: Simulator, patience: float) -> None:
+        self.broken: dict[Promise, list[str]] = {promise: [] for promise in Promise}
         self.counts: Counter[str] = Counter()
+        self.live: dict[str, Object] = {}
+        self.half_bound: dict[str, float] = {}
+        """Since when, by attempt."""
         self.longest_half_bound = 0.0
+        self.webhook_in_doubt = False
+        self.patience = patience
         self._simulator = simulator
         self._pods: dict[str, dict[str, Object]] = defaultdict(dict)
-        self._live: dict[str, Object] = {}
-        self._half_bound_since: dict[str, float] = {}
+        self._services: dict[str, str] = {}
+        self._unguarded: set[str] = set()
 
-    def see(self, pod: Object, exists: bool) -> None:
-        name = pod["metadata"]["name"]
-        if exists or workflow_of(pod) in self._pods:
-            self._pods[workflow_of(pod)][pod["metadata"]["uid"]] = pod
+    def see_pod(self, pod: Object, exists: bool) -> None:
+        name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+        self._pods[workflow_of(pod)][uid] = pod
         if exists and not is_terminal(pod["status"]):
-            self._live[name] = pod
-        else:
-            self._live.pop(name, None)
+            self.live[name] = pod
+        elif name in self.live and self.live[name]["metadata"]["uid"] == uid:
+            del self.live[name]
+        if self.webhook_in_doubt:
+            self._unguarded.add(uid)
 
-    def gang_of(self, name: str) -> str | None:
-        pod = self._live.get(name)
-        return attempt_of(pod) if pod and names.GANG in pod["metadata"]["labels"] else None
+    def see_service(self, service: Object, exists: bool) -> None:
+        """Its owner is a Workflow, or a Gang whose name begins with its Workflow's."""
+        metadata = service["metadata"]
+        self._services[metadata["name"]] = metadata["ownerReferences"][0]["name"]
+        if not exists:
+            del self._services[metadata["name"]]
 
     def starting(self, pod: Object) -> None:
-        """Asks the nodes themselves, not the API server, what else is running."""
-        for kubelet in self._simulator.kubelets.values():
-            for worker in kubelet.workers.values():
-                other = worker.pod
-                if not worker.active or is_agent(other) or workflow_of(other) != workflow_of(pod):
-                    continue
-                if attempt_of(other) != attempt_of(pod):
-                    both = f"{pod['metadata']['name']} started beside {other['metadata']['name']}"
-                    self.broken[ONE_AT_A_TIME].append(both)
+        for other in (worker.pod for worker in running(self._simulator)):
+            if workflow_of(other) == workflow_of(pod) and attempt_of(other) != attempt_of(pod):
+                both = f"{pod['metadata']['name']} started beside {other['metadata']['name']}"
+                self.broken[Promise.ONE_AT_A_TIME].append(both)
 
     def patrol(self) -> None:
+        if self.webhook_in_doubt:
+            self._unguarded.update(pod["metadata"]["uid"] for pod in self.live.values())
         while self._simulator.overcommits:
             pods = self._simulator.overcommits.pop()
             ours = [pod for pod in pods if pod["spec"]["schedulerName"] == names.SCHEDULER]
-            self.counts["races with kube-scheduler"] += 1
-            if sum(admission.requests(pod["spec"])[GPU] for pod in ours) > GPUS_PER_NODE:
-                self.broken[ROOM].append(", ".join(pod["metadata"]["name"] for pod in ours))
-        bound: dict[str, set[bool]] = defaultdict(set)
-        for name, pod in self._live.items():
-            if gang := self.gang_of(name):
-                bound[gang].add("nodeName" in pod["spec"])
-        now, before = time.monotonic(), self._half_bound_since
-        self._half_bound_since = {
-            g: before.get(g, now) for g, both in bound.items() if len(both) > 1
-        }
-        for gang, since in self._half_bound_since.items():
-            self.longest_half_bound = max(self.longest_half_bound, now - since)
-            if now - since > HALF_BOUND_LIMIT and gang not in self.broken[WHOLE]:
-                self.broken[WHOLE].append(gang)
+            if sum(map(gpus_of, ours)) > GPUS_PER_NODE:
+                self.broken[Promise.ROOM].append(", ".join(p["metadata"]["name"] for p in ours))
+            else:
+                lost = pods[0] in ours
+                self.counts[LOST_RACES if lost else "races that kube-scheduler lost"] += 1
+        self._time_half_bound()
 
-    def still_running(self, workflow: str) -> list[str]:
-        return [name for name, pod in self._live.items() if workflow_of(pod) == workflow]
+    def remains_of(self, workflow: str) -> list[str]:
+        pods = [f"Pod {name}" for name, pod in self.live.items() if workflow_of(pod) == workflow]
+        owned = (name for name, owner in self._services.items() if owner.startswith(workflow))
+        return pods + [f"Service {name}" for name in owned]
 
     def judge(self, workflow: Object) -> None:
         """Closes the books on a workflow that has ended."""
@@ -121,23 +104,36 @@ class Ledger:
             if not is_agent(pod):
                 attempts[attempt_of(pod)].append(pod)
         *earlier, last = attempts.values() or [[]]
-        self.counts["workflows"] += 1
+        self.counts[f"workflows of the kind {name.partition('-')[0]}"] += 1
         self.counts["rejections"] += sum(map(was_rejected, pods))
         self.counts["retries"] += len(earlier)
-        agent_lost = sum(map(is_agent, pods)) > 1
-        for attempt in earlier:
-            if (
-                any(map(hit_its_bug, attempt))
-                and not any(map(was_disturbed, attempt))
-                and not agent_lost
-            ):
-                self.broken[NOT_RERUN].append(attempt_of(attempt[0]))
+        # Argo itself ends a plugin step in Error when its agent pod fails.
+        agent_lost = any(is_agent(pod) and was_lost(pod) for pod in pods)
+        for attempt in () if agent_lost else earlier:
+            if any(map(hit_its_bug, attempt)) and not any(map(was_disturbed, attempt)):
+                self.broken[Promise.NOT_RERUN].append(attempt_of(attempt[0]))
         if status["phase"] == "Succeeded":
-            self.counts["succeeded"] += 1
+            self.counts["workflows that succeeded"] += 1
         elif any(map(hit_its_bug, last)):
-            self.counts["failed by their own bug"] += 1
-        elif any(was_disturbed(pod) and not was_rejected(pod) for pod in last):
-            # The webhook that reshapes a running pod's end is skipped when no replica answers.
-            self.counts["lost mid-run, as with stock Argo"] += 1
+            self.counts["workflows that their own bug failed"] += 1
+        elif any(map(self._ended_unguarded, last)):
+            self.counts["workflows lost mid-run while no replica answered"] += 1
         else:
-            self.broken[RETRIED].append(f"{name} ended {status['phase']}: {status.get('message')}")
+            breach = f"{name} ended {status['phase']}: {status.get('message')}"
+            self.broken[Promise.RETRIED].append(breach)
+
+    def _ended_unguarded(self, pod: Object) -> bool:
+        """Only a rejection waits for the webhook. A plugin gang has no need of it."""
+        disturbed = was_disturbed(pod) and not was_rejected(pod) and kind_of(pod) != "plugin"
+        return disturbed and pod["metadata"]["uid"] in self._unguarded
+
+    def _time_half_bound(self) -> None:
+        bound: dict[str, set[bool]] = defaultdict(set)
+        for pod in filter(is_member, self.live.values()):
+            bound[attempt_of(pod)].add("nodeName" in pod["spec"])
+        now, before = time.monotonic(), self.half_bound
+        self.half_bound = {g: before.get(g, now) for g, both in bound.items() if len(both) > 1}
+        for gang, since in self.half_bound.items():
+            self.longest_half_bound = max(self.longest_half_bound, now - since)
+            if now - since > self.patience and gang not in self.broken[Promise.WHOLE]:
+                self.broken[Promise.WHOLE].append(gang)

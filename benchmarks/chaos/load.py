@@ -4,21 +4,20 @@ import itertools
 import random
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from hera.workflows import Resources, RetryPolicy, RetryStrategy, Workflow
 
-from benchmarks.chaos.ledger import TIDY, Ledger, workflow_of
-from benchmarks.fleet_workflows import BUG, one_step
+from benchmarks.chaos.ledger import Ledger
+from benchmarks.chaos.programs import GANG_SIZE
+from benchmarks.chaos.promises import Promise
+from benchmarks.fleet_workflows import one_step
 from regang.hera import Gang, gang
 from regang_sandbox.api import Object
-from regang_sandbox.nodes.executor import variables
 from regang_sandbox.workspace import Workspace, has_ended
 
-_AT_ONCE = {"step": 5, "steps": 2, "plugin": 2}
-_GANG_SIZE = 3
+AT_ONCE = {"step": 5, "steps": 2, "plugin": 2}
 _RETRIES = "30"
-_WIND_DOWN = 90
 # Argo goes on running a workflow that was deleted while its watch was down.
 _KEPT_FOR = 90
 
@@ -33,7 +32,7 @@ def train() -> None:
 
 def _gang(name: str) -> Object:
     shared = {
-        "replicas": _GANG_SIZE,
+        "replicas": GANG_SIZE,
         "image": "trainer",
         "resources": Resources(gpus=4),
         "retry_strategy": RetryStrategy(retry_policy=RetryPolicy.on_error, limit=_RETRIES),
@@ -47,27 +46,21 @@ def _gang(name: str) -> Object:
     return dict(workflow.to_dict())
 
 
-def script_for(pod: Object) -> str:
-    """A workflow's name says how long it runs, and whether it has a bug: in a gang, rank 1 has."""
-    *_, seconds, health = workflow_of(pod).split("-")
-    if health == "bug" and variables(pod["spec"]["containers"][-1]).get("REGANG_RANK", "1") == "1":
-        return f"sleep 2; exit {BUG}"
-    return f"sleep {seconds}"
-
-
 def _names(kind: str, seed: int) -> Iterator[str]:
     dice = random.Random(f"{seed} {kind}")
     for number in itertools.count():
-        yield f"{kind}-{number}-{dice.randint(5, 9)}-{'bug' if number % 4 == 1 else 'ok'}"
+        yield f"{kind}-{number}-{dice.randint(4, 8)}-{'bug' if number % 4 == 1 else 'ok'}"
 
 
 class Load:
-    def __init__(self, stage: Workspace, ledger: Ledger, seed: int) -> None:
-        self.open = True
+    def __init__(
+        self, stage: Workspace, ledger: Ledger, seed: int, at_once: Mapping[str, int]
+    ) -> None:
+        self.at_once = at_once
         self.workflows: dict[str, Object] = {}
         self._stage = stage
         self._ledger = ledger
-        self._names = {kind: _names(kind, seed) for kind in _AT_ONCE}
+        self._names = {kind: _names(kind, seed) for kind in AT_ONCE}
         self._ended_at: dict[str, float] = {}
         self._judged: deque[tuple[float, str]] = deque()
         self.unsettled: set[str] = set()
@@ -88,21 +81,21 @@ class Load:
                 self._settle(name)
         while self._judged and (self._idle() or time.monotonic() > self._judged[0][0] + _KEPT_FOR):
             self._stage.api.delete("Workflow", self._judged.popleft()[1])
-        for kind, wanted in _AT_ONCE.items():
+        for kind, wanted in self.at_once.items():
             running = self.unsettled - self._ended_at.keys()
-            if self.open and sum(name.startswith(f"{kind}-") for name in running) < wanted:
+            if sum(name.startswith(f"{kind}-") for name in running) < wanted:
                 self.submit(kind)
 
     def _idle(self) -> bool:
-        return not self.open and not self.unsettled
+        return not self.at_once and not self.unsettled
 
     def _settle(self, name: str) -> None:
         call = self._stage.sandbox.background.call
         ended_at = self._ended_at.setdefault(name, time.monotonic())
-        if running := call(lambda: self._ledger.still_running(name)):
-            if time.monotonic() < ended_at + _WIND_DOWN:
+        if remains := call(lambda: self._ledger.remains_of(name)):
+            if time.monotonic() < ended_at + self._ledger.patience:
                 return
-            self._ledger.broken[TIDY].append(f"{name} ended, but not {', '.join(running)}")
+            self._ledger.broken[Promise.TIDY].append(f"{name} left {', '.join(remains)}")
         self.unsettled.discard(name)
         del self._ended_at[name]
         workflow = self.workflows.pop(name)

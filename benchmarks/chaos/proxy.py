@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
 import aiohttp
@@ -18,27 +19,53 @@ from regang_sandbox.processes import LOOPBACK, free_port
 
 _FORWARDED = ("Authorization", "Accept", "Content-Type", "User-Agent")
 _EXPIRED = {"kind": "Status", "status": "Failure", "reason": "Expired", "code": 410}
+_EVERY_REPLICA_WRITES = ("/leases", "/secrets", "/mutatingwebhookconfigurations")
+_LOST_REPLY = 0
+MISHAPS = {429: "429", 500: "500", _LOST_REPLY: "lost reply"}
+
+
+@dataclass
+class Ambush:
+    """Lets one member of each gang be bound, and holds the others' binds until `outcome` is set."""
+
+    gang_of: Callable[[str], str | None]
+    first: dict[str, str] = field(default_factory=dict)
+    held: dict[str, str] = field(default_factory=dict)
+    """The node that a held bind names, by gang."""
+    outcome: asyncio.Future[int | None] = field(default_factory=asyncio.Future)
+    """A status to answer with, or None to pass the binds on."""
+
+    async def hold(self, pod: str, node: str) -> int | None:
+        gang = self.gang_of(pod)
+        if self.outcome.done() or not gang or self.first.setdefault(gang, pod) == pod:
+            return None
+        self.held[gang] = node
+        return await asyncio.shield(self.outcome)
+
+
+@dataclass
+class Term:
+    replica: int
+    holder: str
+    at_work: float | None = None
+    """When its loops first wrote, which they do only once they have read the cluster afresh."""
 
 
 class Proxy:
-    """Each replica has a port of its own, so the proxy knows who leads and who binds."""
+    """Each replica has a port of its own, so the proxy knows who leads and who writes."""
 
     def __init__(self, control_plane: ControlPlane, replicas: int, seed: int) -> None:
         self.ports = [free_port() for _ in range(replicas)]
         self.error_rate = 0.0
+        self.last_mishap = 0.0
         self.retired_tokens: set[str] = set()
         self.injected: Counter[str] = Counter()
-        self.leader: int | None = None
-        self.led_since = 0.0
-        self.binds = 0
-        self.deposed_binds: list[str] = []
-        self.cut_gang: Callable[[], None] | None = None
-        """Called once, after one member of a gang is bound and before the next is."""
+        self.term: Term | None = None
+        self.deposed_writes: list[str] = []
+        self.ambush: Ambush | None = None
         self._control_plane = control_plane
         self._dice = random.Random(seed)
         self._watches: set[asyncio.Task[None]] = set()
-        self._severed: dict[str, int] = {}
-        self.gang_of: Callable[[str], str | None] = lambda pod: None
 
     async def serve(self) -> None:
         credentials = self._control_plane.credentials
@@ -50,8 +77,8 @@ class Proxy:
         )
         self._runners = []
         for replica, port in enumerate(self.ports):
-            handler = partial(self._handle, replica)
-            runner = web.ServerRunner(web.Server(handler, access_log=None), shutdown_timeout=0.1)
+            server = web.Server(partial(self._handle, replica), access_log=None)
+            runner = web.ServerRunner(server, shutdown_timeout=0.1)
             await runner.setup()
             await web.TCPSite(runner, LOOPBACK, port, ssl_context=tls).start()
             self._runners.append(runner)
@@ -66,60 +93,53 @@ class Proxy:
             relay.cancel()
 
     async def _handle(self, replica: int, request: web.BaseRequest) -> web.StreamResponse:
+        self._note_write(replica, request)
         if request.headers.get("Authorization", "").removeprefix("Bearer ") in self.retired_tokens:
-            return self._refuse(401)
-        mishap = self._dice.choice((429, 500, 0)) if self._dice.random() < self.error_rate else None
+            self._count("401")
+            return _refusal(401)
+        mishap = self._dice.choice(list(MISHAPS)) if self._dice.random() < self.error_rate else None
         if mishap:
-            return self._refuse(mishap)
+            self._count(MISHAPS[mishap])
+            return _refusal(mishap)
         with suppress(aiohttp.ClientError, ConnectionError):
             body = await request.read()
-            if request.path.endswith("/binding") and not self._may_bind(replica, request):
-                return _hang_up(request)
-            headers = {
-                name: request.headers[name] for name in _FORWARDED if name in request.headers
-            }
-            send = self._upstream.request(
-                request.method, request.rel_url, data=body, headers=headers
-            )
-            async with send as reply:
+            if (ambush := self.ambush) and request.path.endswith("/binding"):
+                pod, node = request.path.split("/")[-2], json.loads(body)["target"]["name"]
+                if status := await ambush.hold(pod, node):
+                    return _refusal(status)
+            headers = {key: request.headers[key] for key in _FORWARDED if key in request.headers}
+            send = partial(self._upstream.request, data=body, headers=headers)
+            async with send(request.method, request.rel_url) as reply:
                 if "watch" in request.query and reply.ok:
                     return await self._stream(request, reply)
                 content = await reply.read()
-            if "/leases" in request.path and request.method != "GET" and reply.ok:
-                self._note_lease(replica, json.loads(content))
+            if _is_claim(request) and reply.ok:
+                self._note_lease(replica, json.loads(content)["spec"].get("holderIdentity"))
             if mishap is None:
                 return web.Response(
                     body=content, status=reply.status, content_type=reply.content_type
                 )
-            self.injected["lost replies"] += 1
-        return _hang_up(request)
+            self._count(MISHAPS[mishap])
+        if request.transport:
+            request.transport.abort()
+        return web.Response()
 
-    def _refuse(self, code: int) -> web.Response:
-        self.injected[f"{code} replies"] += 1
-        status = {"kind": "Status", "status": "Failure", "code": code, "message": "injected"}
-        return web.json_response(status, status=code)
+    def _count(self, mishap: str) -> None:
+        self.injected[mishap] += 1
+        self.last_mishap = time.monotonic()
 
-    def _note_lease(self, replica: int, lease: dict) -> None:
-        leader = replica if lease["spec"].get("holderIdentity") else None
-        if leader != self.leader:
-            self.leader, self.led_since = leader, time.monotonic()
+    def _note_lease(self, replica: int, holder: str | None) -> None:
+        if holder and not (self.term and self.term.holder == holder):
+            self.term = Term(replica, holder)
 
-    def _may_bind(self, replica: int, request: web.BaseRequest) -> bool:
-        pod = request.path.split("/")[-2]
-        self.binds += 1
-        if self.leader not in (replica, None):
-            self.deposed_binds.append(pod)
-        if not (gang := self.gang_of(pod)):
-            return True
-        if self._severed.get(gang) == replica:
-            return False
-        if self.cut_gang:
-            # This member's binding goes through. Its peers' are already on their way, and are lost.
-            self._severed[gang] = replica
-            cut, self.cut_gang = self.cut_gang, None
-            cut()
-            asyncio.get_running_loop().call_later(2, self._severed.clear)
-        return True
+    def _note_write(self, replica: int, request: web.BaseRequest) -> None:
+        if request.method == "GET" or not self.term:
+            return
+        leaders_own = not any(part in request.path for part in _EVERY_REPLICA_WRITES)
+        if self.term.replica != replica:
+            self.deposed_writes += [f"{request.method} {request.path}"] * leaders_own
+        elif leaders_own or "dryRun" in request.query:
+            self.term.at_work = self.term.at_work or time.monotonic()
 
     async def _stream(
         self, request: web.BaseRequest, reply: aiohttp.ClientResponse
@@ -138,14 +158,18 @@ class Proxy:
         await asyncio.wait([relay])
         self._watches.discard(relay)
         if relay.cancelled():
-            self.injected["410 on a watch"] += 1
             await response.write(json.dumps({"type": "ERROR", "object": _EXPIRED}).encode() + b"\n")
+            self._count("410")
         else:
             relay.result()
         return response
 
 
-def _hang_up(request: web.BaseRequest) -> web.Response:
-    if request.transport:
-        request.transport.abort()
-    return web.Response()
+def _is_claim(request: web.BaseRequest) -> bool:
+    """The leader's probe of the webhooks is a dry run of another Lease."""
+    return "/leases" in request.path and request.method != "GET" and "dryRun" not in request.query
+
+
+def _refusal(code: int) -> web.Response:
+    status = {"kind": "Status", "status": "Failure", "code": code, "message": "injected"}
+    return web.json_response(status, status=code)

@@ -2,27 +2,25 @@
 
 import itertools
 import random
+import shutil
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import psutil
 
-from benchmarks.chaos import ledger as promises
-from benchmarks.chaos.faults import (
-    ControllerFaults,
-    NodeFaults,
-    Steps,
-    WireFaults,
-    deal,
-    pause,
-    wait,
-)
-from benchmarks.chaos.ledger import Ledger, workflow_of
-from benchmarks.chaos.load import Load, script_for
+from benchmarks.chaos.ledger import Ledger
+from benchmarks.chaos.load import AT_ONCE, Load
+from benchmarks.chaos.node_faults import NodeFaults
+from benchmarks.chaos.programs import Training, script_for, workflow_of
+from benchmarks.chaos.promises import Promise
 from benchmarks.chaos.proxy import Proxy
+from benchmarks.chaos.replica_faults import ReplicaFaults
+from benchmarks.chaos.tracks import Fault, Steps, deal, pause
+from benchmarks.chaos.wire_faults import WireFaults
 from regang.api import names
 from regang_sandbox.api import Object
 from regang_sandbox.nodes import outcomes
@@ -36,36 +34,55 @@ _SHORT_QUARANTINES = {
     "metadata": {"name": names.POLICY},
     "spec": {"quarantine": {"durations": ["10s"], "suspectFor": "10s", "maxPercent": 100}},
 }
-# The replicas are left alive for the last part of a long run, so that a leak would show.
-_CALM_SHARE = 1 / 3
-_SETTLE = 240
+_SAMPLE_EVERY = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    seconds: float = 0
+    """Each fault is played once, however short this is."""
+    seed: int = 1
+    faults: Collection[str] | None = None
+    """By name. None is all of them."""
+    at_once: Mapping[str, int] = field(default_factory=AT_ONCE.copy)
+    patience: float = 180
+    """How many seconds count as never."""
+    until_broken: Promise | None = None
 
 
 @dataclass
 class Report:
-    broken: dict[str, list[str]]
+    broken: dict[Promise, list[str]]
     counts: Counter[str]
+    injected: Counter[str]
+    takeovers: dict[str, list[float]]
     faults: Counter[str] = field(default_factory=Counter)
-    takeovers: dict[str, list[float]] = field(default_factory=dict)
-    leader_megabytes: list[float] = field(default_factory=list)
+    megabytes: list[list[float]] = field(default_factory=list)
+    """Both replicas' resident memory, from time to time in the second half."""
     longest_half_bound: float = 0
+    seconds: float = 0
+
+
+class _Shown(Exception):
+    pass
 
 
 class Run:
-    def __init__(self, sandbox: Sandbox, seed: int) -> None:
-        self._sandbox, self._seed = sandbox, seed
+    def __init__(self, sandbox: Sandbox, plan: Plan) -> None:
+        self._sandbox, self._plan = sandbox, plan
         self._stage = stage = Workspace(sandbox, "chaos")
-        self._ledger = Ledger(sandbox.simulator)
-        self._load = Load(stage, self._ledger, seed)
-        self._proxy = Proxy(sandbox.control_plane, replicas=2, seed=seed)
-        self._proxy.gang_of = self._ledger.gang_of
-        self._controller = ControllerFaults(stage, self._proxy, self._load)
-        self._report = Report(self._ledger.broken, self._ledger.counts)
-        self._faults_over = False
+        self._ledger = ledger = Ledger(sandbox.simulator, plan.patience)
+        self._training = Training(sandbox.simulator)
+        self._load = Load(stage, ledger, plan.seed, plan.at_once)
+        self._proxy = proxy = Proxy(sandbox.control_plane, replicas=2, seed=plan.seed)
+        self._replicas = ReplicaFaults(stage, proxy, self._load, ledger, self._dice("forms"))
+        ledger.broken[Promise.FENCED] = proxy.deposed_writes
+        self.report = Report(ledger.broken, ledger.counts, proxy.injected, self._replicas.takeovers)
+        self._restarts_over = self._faults_over = False
 
-    def play(self, seconds: float) -> Report:
-        sandbox, report = self._sandbox, self._report
-        with ExitStack() as stack:
+    def play(self) -> Report:
+        sandbox, namespace = self._sandbox, self._stage.namespace
+        with ExitStack() as stack, suppress(_Shown):
             sandbox.regang.install()
             # As Argo ships: its cache is less prone to going stale when the API server restarts.
             sandbox.argo.start(env={"INFORMER_WRITE_BACK": "false"})
@@ -73,20 +90,29 @@ class Run:
             sandbox.background.run(self._proxy.serve())
             stack.callback(lambda: sandbox.background.run(self._proxy.close()))
             wire = WireFaults(self._stage, self._proxy)
-            self._start_regang(wire)
             stack.callback(sandbox.regang.kill)
-            stack.enter_context(sandbox.watching("Pod", self._ledger.see))
-            stack.enter_context(sandbox.watching("Workflow", self._load.see))
-            end = time.monotonic() + seconds
-            self._drive(self._replica_and_wire_faults(wire, end, seconds), self._node_faults())
-            self._load.open = False
+            self._start_regang(wire)
+            stack.enter_context(sandbox.watching("Pod", self._ledger.see_pod, namespace))
+            stack.enter_context(sandbox.watching("Service", self._ledger.see_service, namespace))
+            stack.enter_context(sandbox.watching("Workflow", self._load.see, namespace))
+            nodes = NodeFaults(self._stage, self._dice("victims"))
+            self._began = time.monotonic()
+            self._drive(
+                self._replica_faults(),
+                self._meanwhile("wire", wire.deck, gap=20),
+                self._meanwhile("nodes", nodes.deck, gap=3),
+                self._sample_memory(),
+            )
+            self._load.at_once = {}
             self._drive(self._settle())
-        report.broken[promises.FENCED] += self._proxy.deposed_binds
-        report.counts["binds by regang"] = self._proxy.binds
-        report.faults += self._proxy.injected
-        report.takeovers = self._controller.takeovers
-        report.longest_half_bound = self._ledger.longest_half_bound
-        return report
+        return self.report
+
+    def keep_logs(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for process in self._sandbox.supervisor.processes:
+            shutil.copy(process.log, folder)
+        kinds = "workflows,gangs,pods,services,nodes,events"
+        (folder / "cluster.yaml").write_text(self._sandbox.kubectl("get", kinds, "-A", "-oyaml"))
 
     def _start_regang(self, wire: WireFaults) -> None:
         sandbox, credentials = self._sandbox, self._sandbox.control_plane.credentials
@@ -95,59 +121,73 @@ class Run:
             credentials.kubeconfig(f"replica-{port}", f"https://{LOOPBACK}:{port}", wire.token_file)
             for port in self._proxy.ports
         ]
-        sandbox.regang.start(2, kubeconfigs=kubeconfigs)
+        sandbox.regang.start(2, kubeconfigs=kubeconfigs, wait=False)
         self._stage.add_namespace(self._stage.namespace)
         self._stage.enable_plugin()
         self._stage.pods.on_start(self._starting)
-        sandbox.simulator.stop_seconds = 2
+        sandbox.simulator.stop_seconds = 3
         sandbox.regang.wait_armed()
 
-    def _starting(self, pod: Object) -> outcomes.Outcome | str:
+    def _starting(self, pod: Object) -> outcomes.Outcome | str | None:
+        if not workflow_of(pod):
+            return None
         self._ledger.starting(pod)
-        if self._controller.rejections_owed and workflow_of(pod).startswith("step-"):
-            self._controller.rejections_owed -= 1
-            self._ledger.counts["rejections while both replicas were down"] += 1
-            return outcomes.no_healthy_devices()
-        return script_for(pod)
+        self._ledger.counts[f"pods placed by {pod['spec']['schedulerName']}"] += 1
+        return outcomes.no_healthy_devices() if self._replicas.rejects(pod) else script_for(pod)
 
     def _dice(self, purpose: str) -> random.Random:
-        return random.Random(f"{self._seed} {purpose}")
+        return random.Random(f"{self._plan.seed} {purpose}")
 
-    def _drive(self, *tracks: Iterable[None]) -> None:
+    def _drive(self, *tracks: Steps) -> None:
         """Steps the tracks in turn until all have ended, tending the load meanwhile."""
         for _ in itertools.zip_longest(*tracks):
             self._load.tick()
             self._sandbox.background.call(self._ledger.patrol)
+            self._sandbox.background.call(self._training.advance)
+            self.report.longest_half_bound = self._ledger.longest_half_bound
+            self.report.seconds = time.monotonic() - self._began
+            if self._plan.until_broken and self.report.broken[self._plan.until_broken]:
+                raise _Shown
             time.sleep(0.1)
 
-    def _replica_and_wire_faults(self, wire: WireFaults, end: float, seconds: float) -> Steps:
-        calm, dice, log = end - seconds * _CALM_SHARE, self._dice("replicas"), self._report.faults
-        yield from deal(
-            self._controller.deck + wire.deck, dice, lambda: time.monotonic() < calm, log
-        )
-        while time.monotonic() < end:
-            yield from deal(wire.deck, dice, lambda: False, log)
-            if self._proxy.leader is not None:
-                leader = psutil.Process(self._sandbox.regang.replicas[self._proxy.leader].pid)
-                self._report.leader_megabytes.append(leader.memory_info().rss / 2**20)
+    def _before(self, share: float) -> bool:
+        return time.monotonic() < self._began + self._plan.seconds * share
+
+    def _chosen(self, deck: list[Fault]) -> list[Fault]:
+        wanted = self._plan.faults
+        return [fault for fault in deck if wanted is None or fault.__name__ in wanted]
+
+    def _replica_faults(self) -> Steps:
+        """No replica is restarted in the second half, so that a leak would show."""
+        dice, log, replicas = self._dice("replicas"), self.report.faults, self._replicas
+        every = self._chosen(replicas.lethal + replicas.survivable)
+        yield from deal(every, dice, lambda: self._before(0.5), log, gap=5)
+        self._restarts_over = True
+        if self._before(1):
+            gentle = self._chosen(replicas.survivable)
+            yield from deal(gentle, dice, lambda: self._before(1), log, gap=60)
+        yield from pause(self._began + self._plan.seconds - time.monotonic())
         self._faults_over = True
 
-    def _node_faults(self) -> Steps:
-        dice = self._dice("nodes")
-        deck = NodeFaults(self._stage, dice).deck
-        return deal(deck, dice, lambda: not self._faults_over, self._report.faults)
+    def _meanwhile(self, name: str, deck: list[Fault], gap: float) -> Steps:
+        dice, log = self._dice(name), self.report.faults
+        return deal(self._chosen(deck), dice, lambda: not self._faults_over, log, gap)
+
+    def _sample_memory(self) -> Steps:
+        while not self._faults_over:
+            if self._restarts_over:
+                processes = (psutil.Process(each.pid) for each in self._sandbox.regang.replicas)
+                self.report.megabytes.append([each.memory_info().rss / 2**20 for each in processes])
+            yield from pause(_SAMPLE_EVERY, lambda: self._faults_over)
 
     def _settle(self) -> Steps:
-        with suppress(TimeoutError):
-            yield from wait(lambda: not self._load.unsettled, "the workflows", _SETTLE)
+        patience, broken = self._plan.patience, self.report.broken
+        yield from pause(2 * patience, lambda: not self._load.unsettled)
         if self._load.unsettled:
-            self._report.broken[promises.ENDS] += sorted(self._load.unsettled)
+            broken[Promise.ENDS] += sorted(self._load.unsettled)
             return
-        for _ in range(_SETTLE // 2):
-            if not self._leftovers():
-                return
-            yield from pause(1)
-        self._report.broken[promises.TIDY] += self._leftovers()
+        yield from pause(patience, lambda: not self._leftovers())
+        broken[Promise.TIDY] += self._leftovers()
 
     def _leftovers(self) -> list[str]:
         api = self._stage.api

@@ -1,0 +1,15 @@
+"""What a chaos run checks."""
+
+from enum import StrEnum
+
+
+class Promise(StrEnum):
+    RETRIED = "every rejection is retried"
+    NOT_RERUN = "no user's failure is retried"
+    ONE_AT_A_TIME = "no two attempts run at once"
+    ROOM = "regang overcommits no node"
+    FENCED = "a deposed leader binds nothing"
+    WHOLE = "no gang stays half-bound"
+    TIDY = "no pod, Service or taint is left behind"
+    TAKEOVER = "a new leader takes over"
+    ENDS = "every workflow ends"
