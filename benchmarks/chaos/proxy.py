@@ -37,7 +37,7 @@ class Ambush:
 
     async def hold(self, pod: str, node: str) -> int | None:
         gang = self.gang_of(pod)
-        if self.outcome.done() or not gang or self.first.setdefault(gang, pod) == pod:
+        if not gang or self.first.setdefault(gang, pod) == pod:
             return None
         self.held[gang] = node
         return await asyncio.shield(self.outcome)

@@ -53,7 +53,8 @@ class ReplicaFaults:
         with self._unguarded():
             old, began = self._proxy.term, time.monotonic()
             self._stage.regang.replicas[old.replica].kill()
-            self._end_ambush(429)
+            self._answer_ambush(429)
+            self._proxy.ambush = None
             self._stage.regang.replicas[old.replica].start()
             yield from self._succession(old, "crash", began)
 
@@ -62,9 +63,11 @@ class ReplicaFaults:
         yield from self._steady()
         yield from self._between_two_binds(next(self._freeze_in))
         with self._unguarded():
+            self._answer_ambush(429)
+            yield from pause(0.5)
             old, began = self._proxy.term, time.monotonic()
             self._stage.regang.replicas[old.replica].freeze()
-            self._end_ambush(429)
+            self._proxy.ambush = None
             yield from self._succession(old, "freeze", began)
             self._stage.regang.replicas[old.replica].thaw()
             yield from pause(2)
@@ -114,7 +117,8 @@ class ReplicaFaults:
             rival = self._stage.api.create(_rival(node, max(GPUS_PER_NODE - used, 1)))
             name = rival["metadata"]["name"]
             yield from pause(3, lambda n=name: "nodeName" in self._spec_of(n))
-            self._end_ambush(None)
+            self._answer_ambush(None)
+            self._proxy.ambush = None
             yield from pause(2, lambda: self._ledger.counts[LOST_RACES] > before)
             self._stage.api.delete("Pod", name)
 
@@ -148,9 +152,8 @@ class ReplicaFaults:
         self._ledger.counts["gangs caught between two binds"] += 1
         return caught()[0]
 
-    def _end_ambush(self, status: int | None) -> None:
-        ambush, self._proxy.ambush = self._proxy.ambush, None
-        if ambush:
+    def _answer_ambush(self, status: int | None) -> None:
+        if ambush := self._proxy.ambush:
             self._call(lambda: ambush.outcome.set_result(status))
 
     def _succession(self, old: Term, cause: str, since: float) -> Steps:

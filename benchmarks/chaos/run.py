@@ -97,6 +97,7 @@ class Run:
             stack.enter_context(sandbox.watching("Workflow", self._load.see, namespace))
             nodes = NodeFaults(self._stage, self._dice("victims"))
             self._began = time.monotonic()
+            self._load.tick()
             self._drive(
                 self._replica_faults(),
                 self._meanwhile("wire", wire.deck, gap=20),

@@ -1,0 +1,128 @@
+"""Small edits to the controller, each of which must break one promise of the chaos run."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import regang_controller
+from benchmarks.chaos.promises import Promise
+
+SOURCE = Path(regang_controller.__file__).parent
+
+
+@dataclass(frozen=True)
+class Mutation:
+    name: str
+    breaks: Promise
+    faults: tuple[str, ...]
+    at_once: dict[str, int]
+    file: str
+    edits: dict[str, str]
+    """Text that stands in the file once, and what takes its place."""
+    seconds: float = 0
+
+    def copy_to(self, folder: Path) -> None:
+        copy = shutil.copytree(SOURCE, folder / SOURCE.name, ignore=lambda *_: ["__pycache__"])
+        text = (copy / self.file).read_text()
+        for old, new in self.edits.items():
+            if text.count(old) != 1:
+                raise ValueError(f"{self.file} has changed: update the mutation {self.name}")
+            text = text.replace(old, new)
+        (copy / self.file).write_text(text)
+
+
+MUTATIONS = (
+    Mutation(
+        "rejections-never-wait",
+        Promise.RETRIED,
+        ("outage",),
+        {"step": 1},
+        "admission/entries.py",
+        {'{"rejected": _REJECTED}': '{"rejected": "false"}', 'f"!({_REJECTED})"': '"true"'},
+    ),
+    Mutation(
+        "every-failure-is-error",
+        Promise.NOT_RERUN,
+        (),
+        {"step": 2},
+        "admission/status.py",
+        {' or verdict.cause != "infrastructure"': ""},
+    ),
+    Mutation(
+        "no-wait-for-survivors",
+        Promise.ONE_AT_A_TIME,
+        ("node_shut_down",),
+        {"plugin": 2},
+        "gangs/lifecycle.py",
+        {"if not live:": "if True:", "self._has_predecessor(gang)": "False"},
+        seconds=40,
+    ),
+    Mutation(
+        "bound-pods-take-no-room",
+        Promise.ROOM,
+        (),
+        {"steps": 3},
+        "scheduler/snapshot.py",
+        {"if pod is None or pod.finished:": "if pod is None or pod.spec.node_name:"},
+    ),
+    Mutation(
+        "no-fence",
+        Promise.FENCED,
+        ("freeze",),
+        {"steps": 1},
+        "election.py",
+        {"_WRITE_FOR = 10.0": "_WRITE_FOR = 1000.0"},
+    ),
+    Mutation(
+        "bound-members-do-not-count",
+        Promise.WHOLE,
+        ("crash",),
+        {"steps": 1},
+        "scheduler/gang.py",
+        {"bound.append(pod)": "pass"},
+    ),
+    Mutation(
+        "survivors-are-left",
+        Promise.TIDY,
+        (),
+        {"plugin": 2},
+        "gangs/lifecycle.py",
+        {
+            "if not live:": "if True:",
+            "await stopping.for_each(placed, lambda pod: stopping.stop(self._client, pod))": "pass",
+            "await self._delete([pod for pod in pods.values() if not pod.finished])": "pass",
+        },
+    ),
+    Mutation(
+        "services-are-left",
+        Promise.TIDY,
+        (),
+        {"steps": 1},
+        "gangs/steps.py",
+        {'await self._services.remove(key, "Workflow")': "pass"},
+    ),
+    Mutation(
+        "taints-are-left",
+        Promise.TIDY,
+        ("outage",),
+        {"step": 1},
+        "health/loop.py",
+        {"self._queue.add_after(name, due - now)": "pass"},
+    ),
+    Mutation(
+        "leases-never-expire",
+        Promise.TAKEOVER,
+        ("crash",),
+        {"steps": 1},
+        "election.py",
+        {"held and time.monotonic() - self._changed_at < LEASE_SECONDS": "held"},
+    ),
+    Mutation(
+        "survivors-are-not-stopped",
+        Promise.ENDS,
+        (),
+        {"steps": 2},
+        "gangs/steps.py",
+        {"await stopping.for_each(survivors, lambda pod: self._stop(pod, cause))": "pass"},
+    ),
+)

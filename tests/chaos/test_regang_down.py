@@ -1,0 +1,61 @@
+"""Through real Argo: what goes on while every replica is down, and what waits."""
+
+from regang_sandbox.nodes import outcomes
+from regang_sandbox.waiting import until
+from regang_sandbox.workspace import steps
+from tests.workflows import (
+    ON_ERROR,
+    is_first_try,
+    phases,
+    set_policy,
+    step,
+    webhooks,
+    workflow,
+    workflow_of,
+)
+
+REJECTION = outcomes.no_healthy_devices()
+# A workflow's strategy, its first pod's fate, and how its attempts end under stock Argo.
+STOCK = {
+    "fine": (ON_ERROR, None, ["Succeeded"]),
+    "crashes": (ON_ERROR, "exit 1", ["Failed"]),
+    "evicted": (ON_ERROR, outcomes.evicted(), ["Failed"]),
+    "retried": ({"limit": 1}, "exit 1", ["Failed", "Succeeded"]),
+    "no-strategy": (None, REJECTION, ["Failed"]),
+}
+FATES = {name: fate for name, (_, fate, _) in STOCK.items()}
+FATES |= {"drained": "sleep infinity", "rejected": REJECTION, "rejected-and-drained": REJECTION}
+
+
+def test_only_a_rejection_waits_for_regang(argo):
+    argo.nodes.add("a", "b", labels={"pool": "stays"})
+    argo.nodes.add("c", labels={"pool": "goes"})
+    argo.pods.on_start(lambda pod: FATES[workflow_of(pod)] if is_first_try(pod) else None)
+    set_policy(argo, defaultRetry={"limit": 1})
+    until(lambda: "workflows" in webhooks(argo), "every webhook entry")
+    argo.regang.stop()
+
+    def submit(name, strategy, pool):
+        template = step(retryStrategy=strategy)
+        argo.submit(workflow(name, template, nodeSelector={"pool": pool}))
+
+    for name, (strategy, _, _) in STOCK.items():
+        submit(name, strategy, "stays")
+    submit("rejected", ON_ERROR, "stays")
+    for name in ("drained", "rejected-and-drained"):
+        submit(name, ON_ERROR, "goes")
+    argo.api.wait("Workflow", "drained", lambda stored: phases(stored) == ["Running"])
+    until(lambda: len(argo.api.list("Pod", fields="spec.nodeName=c")) == 2, "both pods on c")
+    assert len(argo.nodes.drain("c")) == 2
+    argo.nodes.add("d", labels={"pool": "goes"})
+    until(lambda: not argo.api.list("Pod", fields="spec.nodeName=c"), "the drain to finish")
+
+    for name, (_, _, attempts) in STOCK.items():
+        assert phases(argo.finished(name)) == attempts, name
+    drained = argo.finished("drained")
+    assert (drained["status"]["phase"], steps(drained)[-1]["hostNodeName"]) == ("Succeeded", "d")
+    assert {pod["spec"]["schedulerName"] for pod in argo.api.list("Pod")} == {"default-scheduler"}
+    assert phases(argo.api.get("Workflow", "rejected")) == ["Pending"]
+
+    argo.regang.start()
+    assert phases(argo.finished("rejected")) == ["Error", "Succeeded"]
