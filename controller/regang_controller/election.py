@@ -14,9 +14,10 @@ from prometheus_client import Gauge
 
 from regang.api import names
 from regang.kube import resources
-from regang.kube.client import Client
+from regang.kube.client import Client, tolerating
 from regang.kube.errors import ApiError
 from regang.kube.meta import Object, Slim
+from regang.kube.retrying import insisting
 
 log = logging.getLogger(__name__)
 
@@ -142,6 +143,14 @@ class Election:
     async def _release(self) -> None:
         with contextlib.suppress(ApiError, TimeoutError):
             async with asyncio.timeout(3):
-                self._observe(await self._client.find(self._path, _Lease))
-                if self._lease and self._lease.spec.holder_identity == self._identity:
-                    await self._store(msgspec.structs.replace(self._lease.spec, holder_identity=""))
+                while not await self._give_up():
+                    log.debug("a renewal that we had cancelled arrived first")
+
+    @insisting(6)
+    async def _give_up(self) -> bool:
+        self._observe(await self._client.find(self._path, _Lease))
+        with tolerating(409):
+            if self._lease and self._lease.spec.holder_identity == self._identity:
+                await self._store(msgspec.structs.replace(self._lease.spec, holder_identity=""))
+            return True
+        return False

@@ -10,6 +10,7 @@ from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
+from regang.kube.retrying import insisting
 from regang.verdict import Verdict, classify, log_containers
 from regang_controller.policy import Policies
 
@@ -69,9 +70,8 @@ class Judge:
         return classify(pod, now=self._clock(), logs=tails, rules=rules, events=events)
 
     async def _read(self, pod: Pod, container: str) -> None:
-        path = resources.PODS.path(*pod.key, "log")
         try:
-            tail = await self._client.request("GET", path, params=_TAIL | {"container": container})
+            tail = await self._fetch(pod, container)
         except ApiError as error:
             log.info("judging %s without its log: %s", "/".join(pod.key), error)
             return
@@ -81,3 +81,8 @@ class Judge:
         self._tails[pod.metadata.uid, container] = tail[-_KEPT_BYTES:].decode(errors="replace")
         if len(self._tails) > _REMEMBERED:
             self._tails.popitem(last=False)
+
+    @insisting(5)
+    async def _fetch(self, pod: Pod, container: str) -> bytes:
+        path = resources.PODS.path(*pod.key, "log")
+        return await self._client.request("GET", path, params=_TAIL | {"container": container})

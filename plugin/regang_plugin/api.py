@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
 import msgspec
-import tenacity
 
 from regang.kube.errors import ApiError
+from regang.kube.retrying import insisting
 
 if TYPE_CHECKING:
     from regang.kube.credentials import Credentials
@@ -71,12 +71,7 @@ class Api:
                 for line in lines:
                     yield line
 
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception(lambda e: isinstance(e, ApiError) and e.transient),
-        stop=tenacity.stop_after_attempt(3),
-        wait=tenacity.wait_random_exponential(0.1),
-        reraise=True,
-    )
+    @insisting(3)
     async def _request(self, method: str, path: str, body: object = None) -> bytes:
         async with self._open(method, path, body, {}, silence=_REQUEST_SECONDS) as response:
             return await response.aread()

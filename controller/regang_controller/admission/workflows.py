@@ -8,6 +8,7 @@ import msgspec
 from regang.kube import resources
 from regang.kube.client import tolerating
 from regang.kube.meta import Object
+from regang.kube.retrying import insisting
 from regang_controller.argo import default_retry
 from regang_controller.argo.definitions import Workflow
 from regang_controller.cluster import Cluster
@@ -19,6 +20,7 @@ class _ConfigMap(Object):
     data: dict[str, str] = {}
 
 
+@insisting(6)
 async def add_default_retry(cluster: Cluster, raw: dict[str, Any]) -> None:
     workflow = msgspec.convert(raw, Workflow)
     namespace = workflow.metadata.namespace

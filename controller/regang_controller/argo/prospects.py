@@ -12,6 +12,7 @@ from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.meta import Key
 from regang.kube.pods import Pod
+from regang.kube.retrying import insisting
 from regang.verdict import never_started
 from regang_controller.argo import retries
 from regang_controller.argo.definitions import Template, Workflow
@@ -63,6 +64,7 @@ class Prospects:
             asyncio.get_running_loop().call_later(_REUSE, forget)
         return await asyncio.shield(fetch)
 
+    @insisting(8)
     async def _fetch(self, key: Key) -> Workflow | None:
         try:
             return await self._client.find(resources.WORKFLOWS.path(*key), Workflow)
