@@ -1,5 +1,6 @@
 """Drives workflows and gangs through two replicas while everything around them fails."""
 
+import logging
 import statistics
 import sys
 from pathlib import Path
@@ -33,6 +34,8 @@ def describe(report: Report) -> list[str]:
 @click.option("--seed", default=1, show_default=True, help="Fixes the faults and the workflows.")
 @click.option("--logs", type=click.Path(path_type=Path), help="A folder to keep the logs in.")
 def main(minutes: float, seed: int, logs: Path | None) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger(__package__).setLevel(logging.INFO)
     with Sandbox() as sandbox:
         run = Run(sandbox, Plan(minutes * 60, seed))
         try:

@@ -13,6 +13,7 @@ from regang_sandbox.nodes.executor import is_agent
 from regang_sandbox.nodes.fleet import GPU
 from regang_sandbox.nodes.simulator import Simulator
 from regang_sandbox.nodes.statuses import is_terminal
+from regang_sandbox.workspace import has_ended
 
 GPUS_PER_NODE = 8
 LOST_RACES = "races that regang lost to kube-scheduler"
@@ -96,8 +97,8 @@ class Ledger:
         return pods + [f"Service {name}" for name in owned]
 
     def judge(self, workflow: Object) -> None:
-        """Closes the books on a workflow that has ended."""
-        name, status = workflow["metadata"]["name"], workflow["status"]
+        """Closes the books on a workflow that has ended, or that never will."""
+        name, status = workflow["metadata"]["name"], workflow.get("status", {})
         pods = list(self._pods.pop(name, {}).values())
         attempts: dict[str, list[Object]] = defaultdict(list)
         for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"]):
@@ -112,7 +113,9 @@ class Ledger:
         for attempt in () if agent_lost else earlier:
             if any(map(hit_its_bug, attempt)) and not any(map(was_disturbed, attempt)):
                 self.broken[Promise.NOT_RERUN].append(attempt_of(attempt[0]))
-        if status["phase"] == "Succeeded":
+        if not has_ended(workflow):
+            self.broken[Promise.ENDS].append(name)
+        elif status["phase"] == "Succeeded":
             self.counts["workflows that succeeded"] += 1
         elif any(map(hit_its_bug, last)):
             self.counts["workflows that their own bug failed"] += 1

@@ -72,7 +72,8 @@ class Load:
     def submit(self, kind: str) -> str:
         name = next(self._names[kind])
         self.unsettled.add(name)
-        return self._stage.submit(_step(name) if kind == "step" else _gang(name))
+        self.workflows[name] = _step(name) if kind == "step" else _gang(name)
+        return self._stage.submit(self.workflows[name])
 
     def tick(self) -> None:
         """Judges and deletes the workflows that have ended, and starts others in their place."""

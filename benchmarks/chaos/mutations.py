@@ -19,7 +19,7 @@ class Mutation:
     file: str
     edits: dict[str, str]
     """Text that stands in the file once, and what takes its place."""
-    seconds: float = 0
+    seconds: float = 5
 
     def copy_to(self, folder: Path) -> None:
         copy = shutil.copytree(SOURCE, folder / SOURCE.name, ignore=lambda *_: ["__pycache__"])
@@ -64,6 +64,7 @@ MUTATIONS = (
         {"steps": 3},
         "scheduler/snapshot.py",
         {"if pod is None or pod.finished:": "if pod is None or pod.spec.node_name:"},
+        seconds=30,
     ),
     Mutation(
         "no-fence",

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import aiohttp
 from aiohttp import web
@@ -67,6 +68,10 @@ class Proxy:
         self._dice = random.Random(seed)
         self._watches: set[asyncio.Task[None]] = set()
 
+    def kubeconfigs(self, token: str | Path) -> list[Path]:
+        write = self._control_plane.credentials.kubeconfig
+        return [write(f"via-{port}", f"https://{LOOPBACK}:{port}", token) for port in self.ports]
+
     async def serve(self) -> None:
         credentials = self._control_plane.credentials
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -92,12 +97,15 @@ class Proxy:
         for relay in self._watches:
             relay.cancel()
 
+    def mishap(self, request: web.BaseRequest) -> int | None:
+        return self._dice.choice(list(MISHAPS)) if self._dice.random() < self.error_rate else None
+
     async def _handle(self, replica: int, request: web.BaseRequest) -> web.StreamResponse:
         self._note_write(replica, request)
         if request.headers.get("Authorization", "").removeprefix("Bearer ") in self.retired_tokens:
             self._count("401")
             return _refusal(401)
-        mishap = self._dice.choice(list(MISHAPS)) if self._dice.random() < self.error_rate else None
+        mishap = self.mishap(request)
         if mishap:
             self._count(MISHAPS[mishap])
             return _refusal(mishap)

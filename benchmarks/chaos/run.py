@@ -1,6 +1,7 @@
 """One chaos run, from an empty sandbox to the report."""
 
 import itertools
+import logging
 import random
 import shutil
 import time
@@ -8,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -24,9 +26,10 @@ from benchmarks.chaos.wire_faults import WireFaults
 from regang.api import names
 from regang_sandbox.api import Object
 from regang_sandbox.nodes import outcomes
-from regang_sandbox.processes import LOOPBACK
 from regang_sandbox.sandbox import Sandbox
 from regang_sandbox.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 _SHORT_QUARANTINES = {
     "apiVersion": names.API_VERSION,
@@ -79,6 +82,7 @@ class Run:
         ledger.broken[Promise.FENCED] = proxy.deposed_writes
         self.report = Report(ledger.broken, ledger.counts, proxy.injected, self._replicas.takeovers)
         self._restarts_over = self._faults_over = False
+        self._told: Counter[Promise] = Counter()
 
     def play(self) -> Report:
         sandbox, namespace = self._sandbox, self._stage.namespace
@@ -97,7 +101,6 @@ class Run:
             stack.enter_context(sandbox.watching("Workflow", self._load.see, namespace))
             nodes = NodeFaults(self._stage, self._dice("victims"))
             self._began = time.monotonic()
-            self._load.tick()
             self._drive(
                 self._replica_faults(),
                 self._meanwhile("wire", wire.deck, gap=20),
@@ -116,13 +119,9 @@ class Run:
         (folder / "cluster.yaml").write_text(self._sandbox.kubectl("get", kinds, "-A", "-oyaml"))
 
     def _start_regang(self, wire: WireFaults) -> None:
-        sandbox, credentials = self._sandbox, self._sandbox.control_plane.credentials
+        sandbox = self._sandbox
         sandbox.api.create(_SHORT_QUARANTINES)
-        kubeconfigs = [
-            credentials.kubeconfig(f"replica-{port}", f"https://{LOOPBACK}:{port}", wire.token_file)
-            for port in self._proxy.ports
-        ]
-        sandbox.regang.start(2, kubeconfigs=kubeconfigs, wait=False)
+        sandbox.regang.start(2, kubeconfigs=self._proxy.kubeconfigs(wire.token_file), wait=False)
         self._stage.add_namespace(self._stage.namespace)
         self._stage.enable_plugin()
         self._stage.pods.on_start(self._starting)
@@ -147,9 +146,16 @@ class Run:
             self._sandbox.background.call(self._training.advance)
             self.report.longest_half_bound = self._ledger.longest_half_bound
             self.report.seconds = time.monotonic() - self._began
-            if self._plan.until_broken and self.report.broken[self._plan.until_broken]:
-                raise _Shown
+            self._tell_breaches()
             time.sleep(0.1)
+
+    def _tell_breaches(self) -> None:
+        for promise, breaches in self.report.broken.items():
+            if breaches and promise == self._plan.until_broken:
+                raise _Shown
+            for breach in breaches[self._told[promise] :]:
+                self._told[promise] += 1
+                log.warning('"%s" is broken: %s', promise, breach)
 
     def _before(self, share: float) -> bool:
         return time.monotonic() < self._began + self._plan.seconds * share
@@ -160,19 +166,19 @@ class Run:
 
     def _replica_faults(self) -> Steps:
         """No replica is restarted in the second half, so that a leak would show."""
-        dice, log, replicas = self._dice("replicas"), self.report.faults, self._replicas
+        dice, played, replicas = self._dice("replicas"), self.report.faults, self._replicas
         every = self._chosen(replicas.lethal + replicas.survivable)
-        yield from deal(every, dice, lambda: self._before(0.5), log, gap=5)
+        yield from deal(every, dice, lambda: self._before(0.5), played, gap=5)
         self._restarts_over = True
         if self._before(1):
             gentle = self._chosen(replicas.survivable)
-            yield from deal(gentle, dice, lambda: self._before(1), log, gap=60)
+            yield from deal(gentle, dice, lambda: self._before(1), played, gap=60)
         yield from pause(self._began + self._plan.seconds - time.monotonic())
         self._faults_over = True
 
     def _meanwhile(self, name: str, deck: list[Fault], gap: float) -> Steps:
-        dice, log = self._dice(name), self.report.faults
-        return deal(self._chosen(deck), dice, lambda: not self._faults_over, log, gap)
+        dice, played = self._dice(name), self.report.faults
+        return deal(self._chosen(deck), dice, lambda: not self._faults_over, played, gap)
 
     def _sample_memory(self) -> Steps:
         while not self._faults_over:
@@ -185,7 +191,8 @@ class Run:
         patience, broken = self._plan.patience, self.report.broken
         yield from pause(2 * patience, lambda: not self._load.unsettled)
         if self._load.unsettled:
-            broken[Promise.ENDS] += sorted(self._load.unsettled)
+            for workflow in list(self._load.workflows.values()):
+                self._sandbox.background.call(partial(self._ledger.judge, workflow))
             return
         yield from pause(patience, lambda: not self._leftovers())
         broken[Promise.TIDY] += self._leftovers()

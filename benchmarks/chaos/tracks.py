@@ -1,10 +1,13 @@
 """A fault is a generator that yields while it waits, so that one thread plays several at once."""
 
 import itertools
+import logging
 import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+
+log = logging.getLogger(__name__)
 
 Steps = Iterator[None]
 Fault = Callable[[], Steps]
@@ -26,7 +29,11 @@ def wait(check: Callable[[], object], what: str) -> Steps:
 
 
 def deal(
-    deck: list[Fault], dice: random.Random, more: Callable[[], bool], log: Counter[str], gap: float
+    deck: list[Fault],
+    dice: random.Random,
+    more: Callable[[], bool],
+    played: Counter[str],
+    gap: float,
 ) -> Steps:
     """Plays the whole deck in a random order, and again for as long as `more` says."""
     for round_number in itertools.count() if deck else ():
@@ -34,5 +41,6 @@ def deal(
             if round_number and not more():
                 return
             yield from pause(dice.uniform(0.5, gap if round_number else 1))
+            log.info(fault.__name__)
             yield from fault()
-            log[fault.__name__] += 1
+            played[fault.__name__] += 1

@@ -27,13 +27,20 @@ FATES = {name: fate for name, (_, fate, _) in STOCK.items()}
 FATES |= {"drained": "sleep infinity", "rejected": REJECTION, "rejected-and-drained": REJECTION}
 
 
+def fate(pod):
+    """Argo may replace a drained pod without counting an attempt."""
+    moved = pod["spec"]["nodeName"] == "d"
+    return FATES[workflow_of(pod)] if is_first_try(pod) and not moved else None
+
+
 def test_only_a_rejection_waits_for_regang(argo):
     argo.nodes.add("a", "b", labels={"pool": "stays"})
     argo.nodes.add("c", labels={"pool": "goes"})
-    argo.pods.on_start(lambda pod: FATES[workflow_of(pod)] if is_first_try(pod) else None)
+    argo.pods.on_start(fate)
     set_policy(argo, defaultRetry={"limit": 1})
     until(lambda: "workflows" in webhooks(argo), "every webhook entry")
     argo.regang.stop()
+    argo.sandbox.simulator.resend_seconds = 1
 
     def submit(name, strategy, pool):
         template = step(retryStrategy=strategy)
@@ -52,8 +59,8 @@ def test_only_a_rejection_waits_for_regang(argo):
 
     for name, (_, _, attempts) in STOCK.items():
         assert phases(argo.finished(name)) == attempts, name
-    drained = argo.finished("drained")
-    assert (drained["status"]["phase"], steps(drained)[-1]["hostNodeName"]) == ("Succeeded", "d")
+    last = steps(argo.finished("drained"))[-1]
+    assert (last["phase"], last["hostNodeName"]) == ("Succeeded", "d")
     assert {pod["spec"]["schedulerName"] for pod in argo.api.list("Pod")} == {"default-scheduler"}
     assert phases(argo.api.get("Workflow", "rejected")) == ["Pending"]
 
