@@ -40,6 +40,9 @@ def main(minutes: float, seed: int, logs: Path | None) -> None:
         run = Run(sandbox, Plan(minutes * 60, seed))
         try:
             run.play()
+        except BaseException:
+            click.echo("The run was cut short, so these results are incomplete.")
+            raise
         finally:
             click.echo("\n".join(describe(run.report)))
             if logs:

@@ -1,7 +1,7 @@
 """For a request that no later reconcile would make good, such as a webhook's."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import tenacity
 
@@ -12,9 +12,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def insisting(attempts: int) -> Callable[[F], F]:
     """Repeats a call after a transient ApiError, with pauses that double from 50 ms."""
-    return tenacity.retry(
+    decorator = tenacity.retry(
         retry=tenacity.retry_if_exception(lambda e: isinstance(e, ApiError) and e.transient),
         stop=tenacity.stop_after_attempt(attempts),
         wait=tenacity.wait_exponential(0.05, max=1) + tenacity.wait_random(0, 0.05),
         reraise=True,
     )
+    return cast("Callable[[F], F]", decorator)
