@@ -77,13 +77,10 @@ async def first_cause(cluster: Cluster, pod: Pod, own: Verdict | None) -> Verdic
     """The verdict that a failing member must carry, since a loop takes its last failure's phase."""
     if own is None or step_gang(pod) is None:
         return own
-    cause = await _first(cluster, pod, own, read_logs=False)
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_PATIENCE):
-            cause = await _first(cluster, pod, own, read_logs=True)
-            while cause and _may_change(cause, _peers(cluster, pod)):
-                await asyncio.sleep(_POLL)
-                cause = await _first(cluster, pod, own, read_logs=True)
+    cause = causes.recorded([pod])
+    # A large gang's survivors all end at once, and cannot each have all their peers judged.
+    if not (cause and cause.infrastructure):
+        cause = await _settled(cluster, pod, own)
     # Argo may recreate a lost member under its name, and we then stop it like any survivor.
     stopped = causes.STOPPED_FOR in pod.metadata.annotations and own.cause != "infrastructure"
     if cause is None or (cause.pod == pod.metadata.name and not stopped):
@@ -96,6 +93,17 @@ async def first_cause(cluster: Cluster, pod: Pod, own: Verdict | None) -> Verdic
     )
 
 
+async def _settled(cluster: Cluster, pod: Pod, own: Verdict) -> Cause | None:
+    cause = await _first(cluster, pod, own, read_logs=False)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE):
+            cause = await _first(cluster, pod, own, read_logs=True)
+            while cause and _may_change(cause, cluster, pod):
+                await asyncio.sleep(_POLL)
+                cause = await _first(cluster, pod, own, read_logs=True)
+    return cause
+
+
 async def _first(cluster: Cluster, pod: Pod, own: Verdict, *, read_logs: bool) -> Cause | None:
     peers = _peers(cluster, pod)
     found = await causes.of_members(cluster, peers, read_logs=read_logs)
@@ -105,12 +113,13 @@ async def _first(cluster: Cluster, pod: Pod, own: Verdict, *, read_logs: bool) -
     return causes.first([mine] if mine else [], earlier)
 
 
-def _may_change(cause: Cause, peers: list[Pod]) -> bool:
+def _may_change(cause: Cause, cluster: Cluster, pod: Pod) -> bool:
     """A lost member's kubelet may be behind, and says why it killed a pod only once that ends."""
-    unfinished = {peer.metadata.name for peer in peers if not peer.finished}
     if cause.rule == causes.SYMPTOM:
-        return bool(unfinished)
-    return not cause.infrastructure and cause.exit_code in _KILLED and cause.pod in unfinished
+        return not all(peer.finished for peer in _peers(cluster, pod))
+    if cause.infrastructure or cause.exit_code not in _KILLED:
+        return False
+    return any(p.metadata.name == cause.pod and not p.finished for p in _peers(cluster, pod))
 
 
 def _peers(cluster: Cluster, pod: Pod) -> list[Pod]:

@@ -24,6 +24,7 @@ _SYMPTOM_LEAD = 60
 # A node is marked unreachable only once it has been silent for about this long.
 _SILENCE = 50
 _JUDGED = 8
+_PAUSE_A_MEMBER = 0.0005
 
 
 def has_failed(pod: Pod) -> bool:
@@ -35,6 +36,12 @@ def has_failed(pod: Pod) -> bool:
         return True
     ended = any(each.state.terminated for each in pod.status.container_statuses)
     return ended and failed_at(pod) is not None
+
+
+def can_wait(pod: Pod | None, members: int) -> float:
+    """Seconds for which a change may go unread. Reading one costs a look at every member."""
+    is_loss = pod is None or (STOPPED_FOR not in pod.metadata.annotations and has_failed(pod))
+    return 0 if is_loss else members * _PAUSE_A_MEMBER
 
 
 def first(causes: Iterable[Cause], settled: Cause | None = None) -> Cause | None:

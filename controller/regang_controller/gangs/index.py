@@ -17,6 +17,9 @@ class Index(Generic[K, T]):
     def __getitem__(self, group: K) -> list[T]:
         return list(self._groups.get(group, {}).values())
 
+    def count(self, group: K) -> int:
+        return len(self._groups.get(group, ()))
+
     def update(self, old: T | None, new: T | None) -> set[K]:
         """Takes a cache's change, and returns the groups that it touched."""
         touched = set()

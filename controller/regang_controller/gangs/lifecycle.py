@@ -74,10 +74,12 @@ class Gangs:
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         if pod and (owner := pod.owner("Gang")):
-            self.queue.add((pod.metadata.namespace, owner.name))
+            pause = causes.can_wait(new, self._members.count(owner.uid))
+            self.queue.add_after((pod.metadata.namespace, owner.name), pause)
         self._members.update(old, new)
-        for _, lineage in self._live.update(old, new):
-            self._wake(lineage)
+        for group in self._live.update(old, new):
+            if not self._live.count(group):
+                self._wake(group[1])
 
     def service_changed(self, old: Object | None, new: Object | None) -> None:
         if (service := new or old) and (owner := service.owner("Gang")):

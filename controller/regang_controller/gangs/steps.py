@@ -42,7 +42,7 @@ class StepGangs:
                 self._vanished.get(key, {}).pop(new.metadata.name, None)
             elif old and (old.status.phase == "Running" or _died_of_deletion(old)):
                 self._vanished.setdefault(key, {})[old.metadata.name] = old
-            self.queue.add(key)
+            self.queue.add_after(key, causes.can_wait(new, self._members.count(key)))
 
     def service_changed(self, old: Object | None, new: Object | None) -> None:
         if (service := new or old) and service.owner("Workflow"):

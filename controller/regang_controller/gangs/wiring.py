@@ -1,5 +1,6 @@
 """How members find each other: DNS names, ranks and torchrun's variables."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:20]
 
 
+@functools.lru_cache(maxsize=1024)
 def service_name(*identity: str) -> str:
     """Never a name of the user's choosing, which could capture traffic meant for another."""
     return f"gang-{digest(*identity)}"

@@ -58,11 +58,15 @@ class Reporter:
     def waits(self, gang: Gang, report: Report) -> None:
         """A new blocker is told at once. New figures are told ever less often while they churn."""
         story = self.stories.setdefault(gang, _Story(report))
+        growing = len(report.pods) > len(story.latest.pods)
         story.latest, told = report, story.published
         quiet_for = time.monotonic() - story.published_at
         if report.reason == WAITING_FOR_GANG:
-            # Most gangs are complete within a second, and then need never be written to.
+            # A gang whose members keep coming will soon be complete, and need never be written to.
             wait = max(story.delay - quiet_for, 1)
+            if growing and story.timer:
+                story.timer.cancel()
+                story.timer = None
         elif (
             told is None or told.blocker != report.blocker or told.pods.keys() != report.pods.keys()
         ):
