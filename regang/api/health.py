@@ -63,17 +63,11 @@ def read(node: Node) -> Record:
     try:
         record = _decoder.decode(stored)
         marks = (*record.strikes, *record.recreated, record.accused, record.hold)
-        for stamp in (
-            record.until,
-            record.last_end,
-            record.tainted_at,
-            *(m.at for m in marks if m),
-        ):
-            if stamp is not None:
-                epoch(stamp)
+        stamps = (record.until, record.last_end, record.tainted_at, *(m.at for m in marks if m))
+        plausible = all(epoch(stamp) >= 0 for stamp in stamps if stamp is not None)
     except (msgspec.DecodeError, ValueError):
         return HEALTHY
-    return record
+    return record if plausible else HEALTHY
 
 
 def is_tainted(node: Node) -> bool:

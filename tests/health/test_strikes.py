@@ -132,6 +132,7 @@ def test_every_exclusion_expires_by_the_times_that_the_record_names(history):
                 "Suspect",
                 "2027-13-01",
                 "0001-01-01",
+                "0227-01-05T00:00:00Z",
                 "9999-12-31T23:59:59Z",
                 -5,
                 [],
