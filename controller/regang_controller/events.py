@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from typing import Any
 
 from prometheus_client import Counter
@@ -25,7 +25,10 @@ _MESSAGE_LIMIT = 1024
 class Recorder:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._queue: asyncio.Queue[dict[str, Any]] = asyncio.Queue(_BACKLOG)
+        self._due: OrderedDict[str, deque[dict[str, Any]]] = OrderedDict()
+        """By namespace. They take turns, so that no backlog holds up another's Events."""
+        self._count = 0
+        self._wanted = asyncio.Event()
         self._latest: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
 
     def emit(
@@ -47,10 +50,16 @@ class Recorder:
         self._latest.move_to_end(subject)
         if len(self._latest) > _BACKLOG:
             self._latest.popitem(last=False)
-        if self._queue.full():
+        if self._count < _BACKLOG:
+            self._count += 1
+        else:
             _DROPPED.inc()
-            return
-        self._queue.put_nowait(
+            longest = max(self._due, key=lambda namespace: len(self._due[namespace]))
+            self._due[longest].pop()
+            if not self._due[longest]:
+                del self._due[longest]
+        self._wanted.set()
+        self._due.setdefault(about.namespace, deque()).append(
             {
                 "metadata": {
                     "name": f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}",
@@ -75,7 +84,14 @@ class Recorder:
 
     async def run(self) -> None:
         while True:
-            event = await self._queue.get()
+            await self._wanted.wait()
+            namespace, due = self._due.popitem(last=False)
+            event = due.popleft()
+            self._count -= 1
+            if due:
+                self._due[namespace] = due
+            elif not self._due:
+                self._wanted.clear()
             try:
                 path = resources.EVENTS.path(event["metadata"]["namespace"])
                 await self._client.create(path, event)

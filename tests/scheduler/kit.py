@@ -7,6 +7,7 @@ from regang.api import names
 from regang_sandbox.waiting import until
 from tests.builders import raw_pod
 
+PATIENCE = 8
 _serial = itertools.count()
 
 
@@ -23,6 +24,11 @@ def gang(name, gpus, *, size=None, labels=None, **parts):
     """`gpus` has an entry for each member."""
     declared = {names.GANG: name, names.GANG_SIZE: str(size or len(gpus)), **(labels or {})}
     return [pod(f"{name}-{i}", count, labels=declared, **parts) for i, count in enumerate(gpus)]
+
+
+def foreign(name, node, gpus=1, **parts):
+    """A pod that another scheduler has placed."""
+    return pod(name, gpus, nodeName=node, schedulerName="other", **parts)
 
 
 def priority_class(w, value, **fields):
@@ -114,13 +120,36 @@ def catch_up(api):
     delete(api, probe)
 
 
+def untouched(api, pods):
+    """Whether they are all still there, and none is being deleted, once the scheduler is done."""
+    catch_up(api)
+    return survivors(api, pods) == [name_of(each) for each in pods]
+
+
+def survivors(api, pods):
+    staying = (p for p in current(api, pods) if "deletionTimestamp" not in p["metadata"])
+    return [name_of(each) for each in staying if not condition(each, "DisruptionTarget")]
+
+
+def nominations(api, pods):
+    return [each["status"].get("nominatedNodeName") for each in current(api, pods)]
+
+
+def event(api, reason, about):
+    """The message of the first such Event on that pod."""
+    fields = f"reason={reason},involvedObject.name={name_of(about)}"
+    return until(lambda: api.list("Event", fields=fields), f"the Event {reason}", PATIENCE)[0][
+        "message"
+    ]
+
+
 def events(api, reason):
     return api.list("Event", fields=f"reason={reason}")
 
 
 def _until(api, pods, check, what):
     try:
-        return until(check, f"{name_of(pods[0])} and {len(pods) - 1} more {what}", 40)
+        return until(check, f"{name_of(pods[0])} and {len(pods) - 1} more {what}", PATIENCE)
     except TimeoutError as error:
         for each in current(api, pods)[:10]:
             error.add_note(f"{name_of(each)} on {each['spec'].get('nodeName')}: {condition(each)}")

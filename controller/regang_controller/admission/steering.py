@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from regang.api import attempts, names
+from regang.api.membership import gang_key
 from regang.kube.pods import Pod
 from regang_controller.cluster import Cluster
 from regang_controller.scheduler import support
@@ -45,6 +46,8 @@ def _ours_to_place(cluster: Cluster, pod: Pod) -> bool:
         and pod.spec.scheduler_name == "default-scheduler"
         and not pod.spec.scheduling_gates
         and support.unmodelled(pod) is None
+        # Its first attempt ran as no gang of ours, so the others may never come.
+        and gang_key(pod) is None
         # A device that no node lists may come through DRA, or from a scheduler extender.
         and all(any(device in node.status.capacity for node in nodes) for device in devices)
     )

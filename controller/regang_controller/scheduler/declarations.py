@@ -76,12 +76,13 @@ class Declaration:
 
 
 _ALONE = Declaration()
+_NAMELESS = Obstacle(UNSUPPORTED, f"the pod has {names.GANG_SIZE} but lacks the label {names.GANG}")
 
 
 def declare(key: GangKey, pods: Collection[Pod], group: PodGroup | None) -> Declaration | Obstacle:
     """From the gang's unfinished members and, if it has one, its PodGroup."""
     if key.source is Source.ALONE:
-        return _ALONE
+        return _NAMELESS if any(map(_sized, pods)) else _ALONE
     try:
         topology = _topology(pods)
         if key.source is Source.LABELS:
@@ -132,6 +133,11 @@ def _agreed(values: set[str | None], what: str) -> str | None:
 
 def _annotation(pods: Collection[Pod], key: str) -> str | None:
     return _agreed({pod.metadata.annotations.get(key) for pod in pods}, key)
+
+
+def _sized(pod: Pod) -> bool:
+    labels = pod.metadata.labels
+    return names.GANG_SIZE in labels and names.STEERED not in labels
 
 
 def _size(pods: Collection[Pod]) -> int:

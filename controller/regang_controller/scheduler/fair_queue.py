@@ -7,6 +7,7 @@ from collections import Counter
 from regang_controller.scheduler.gang import Gang
 
 _TURNS_IN_A_ROW = 16
+_FUTILE_TURNS = 256
 
 _Entry = tuple[tuple[int, bool], float, int, int, Gang]
 
@@ -15,14 +16,16 @@ class FairQueue:
     """By priority, then half-bound gangs, then age.
 
     Among equals, a namespace that has had many turns since the queue was last empty lets the
-    others go first, so that no backlog holds up the rest of the cluster.
+    others go first, so that no backlog holds up the rest of the cluster. One whose turns keep
+    proving futile goes last, whatever its priority, until it has no more gangs in the queue.
     """
 
     def __init__(self) -> None:
         self._entries: dict[Gang, _Entry] = {}
         self._by_namespace: dict[str, list[_Entry]] = {}
-        self._heads: list[tuple[tuple[int, bool], int, float, int, int, str]] = []
+        self._heads: list[tuple[bool, tuple[int, bool], int, float, int, int, str]] = []
         self._turns: Counter[str] = Counter()
+        self._futile: Counter[str] = Counter()
         self._arrivals = itertools.count()
 
     def __bool__(self) -> bool:
@@ -44,6 +47,7 @@ class FairQueue:
             self._by_namespace.clear()
             self._heads.clear()
             self._turns.clear()
+            self._futile.clear()
 
     def pop(self) -> Gang:
         while True:
@@ -59,6 +63,7 @@ class FairQueue:
                 self._announce(namespace)
             else:
                 del self._by_namespace[namespace]
+                self._futile.pop(namespace, None)
             if current:
                 self.discard(gang)
                 return gang
@@ -67,12 +72,23 @@ class FairQueue:
         """For a turn that took as long as a row of ordinary ones."""
         if self._entries:
             self._turns[namespace] += _TURNS_IN_A_ROW
-            if namespace in self._by_namespace:
-                self._heads = [head for head in self._heads if head[-1] != namespace]
-                heapq.heapify(self._heads)
-                self._announce(namespace)
+            self._reorder(namespace)
+
+    def note_futile(self, namespace: str) -> None:
+        """For a turn whose gang was not simply waiting for running pods to end."""
+        if namespace in self._by_namespace:
+            self._futile[namespace] += 1
+            if self._futile[namespace] == _FUTILE_TURNS:
+                self._reorder(namespace)
+
+    def _reorder(self, namespace: str) -> None:
+        if namespace in self._by_namespace:
+            self._heads = [head for head in self._heads if head[-1] != namespace]
+            heapq.heapify(self._heads)
+            self._announce(namespace)
 
     def _announce(self, namespace: str) -> None:
         rank, since, order, arrival, _ = self._by_namespace[namespace][0]
         rounds = self._turns[namespace] // _TURNS_IN_A_ROW
-        heapq.heappush(self._heads, (rank, rounds, since, order, arrival, namespace))
+        last = self._futile[namespace] >= _FUTILE_TURNS
+        heapq.heappush(self._heads, (last, rank, rounds, since, order, arrival, namespace))

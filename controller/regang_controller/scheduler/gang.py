@@ -46,7 +46,7 @@ class Gang:
     members: set[str] = field(default_factory=set)
     """Uids, of finished and terminating pods too."""
     active: dict[str, Pod] = field(default_factory=dict)
-    """By uid: those that are neither."""
+    """By uid: those that are neither. They keep their order, so the first made are bound first."""
     unbound: int = 0
     priority: int = 0
     successes: dict[str, Success] = field(default_factory=dict)
@@ -60,6 +60,8 @@ class Gang:
     """We bound some of it and failed to bind the rest."""
     partial_since: float | None = None
     refusals: dict[str, Refusal] = field(default_factory=dict)
+    unprovided: tuple[str, ...] = ()
+    """The nodes for which a provisioner could not make one of its volumes."""
     reserved_at: float | None = None
     timer: asyncio.TimerHandle | None = None
 
@@ -70,14 +72,19 @@ class Gang:
     def put(self, pod: Pod, now: float) -> None:
         meta = pod.metadata
         self.members.add(meta.uid)
-        self.deactivate(meta.uid)
-        if pod.status.phase == "Succeeded":
-            self._note_success(pod)
-        elif not pod.finished and not meta.deletion_timestamp:
+        if pod.finished or meta.deletion_timestamp:
+            self.deactivate(meta.uid)
+            if pod.status.phase == "Succeeded":
+                self._note_success(pod)
+        else:
+            if (before := self.active.get(meta.uid)) and not before.spec.node_name:
+                self.unbound -= 1
             if self.successes.pop(meta.name, None):
                 self.earlier_runs.discard(meta.name)
             if not pod.spec.node_name:
                 self._note_unbound(pod, now)
+            elif self.refusals:
+                self.refusals.pop(meta.uid, None)
             self.active[meta.uid] = pod
 
     def drop(self, uid: str) -> None:
@@ -121,7 +128,7 @@ class Gang:
         states = (each.state.terminated for each in pod.status.container_statuses)
         ends = [state.finished_at for state in states if state and state.finished_at]
         at = max(ends, default=pod.metadata.creation_timestamp or "")
-        self.successes[pod.metadata.name] = Success(at, _controller(pod), role_of(pod))
+        self.successes[pod.metadata.name] = Success(at, controller_of(pod), role_of(pod))
         if len(self.successes) > LARGEST_GANG:
             oldest = next(iter(self.successes))
             del self.successes[oldest]
@@ -142,7 +149,7 @@ class Gang:
         if len(before) >= minimum:
             self.earlier_runs.update(before)
         # The tail of a Job with more completions than parallelism is no new run.
-        owners = set(map(_controller, self.active.values())) - {""}
+        owners = set(map(controller_of, self.active.values())) - {""}
         return [
             success
             for name, success in self.successes.items()
@@ -163,5 +170,5 @@ class Gang:
         )
 
 
-def _controller(pod: Pod) -> str:
+def controller_of(pod: Pod) -> str:
     return next((ref.uid for ref in pod.metadata.owner_references if ref.controller), "")

@@ -17,6 +17,7 @@ class Purpose(Enum):
     """Victims are draining, for a gang of ours or for another scheduler's pod."""
     VOLUMES = auto()
     RESERVATION = auto()
+    """Room is kept as it comes free, for a gang that has waited long or is half bound."""
 
 
 @dataclass(eq=False, frozen=True)
@@ -24,10 +25,15 @@ class Hold:
     purpose: Purpose
     priority: int
     places: list[Resident]
+    backfill_by: float
+    """Pods whose deadlines end them by then may use a reservation's room."""
 
     @classmethod
-    def of(cls, purpose: Purpose, priority: int, places: list[Resident]) -> "Hold":
-        return cls(purpose, priority, [msgspec.structs.replace(p, nominee=True) for p in places])
+    def of(
+        cls, purpose: Purpose, priority: int, places: list[Resident], backfill_by: float = 0.0
+    ) -> "Hold":
+        nominees = [msgspec.structs.replace(each, nominee=True) for each in places]
+        return cls(purpose, priority, nominees, backfill_by)
 
     def outline(self) -> set[tuple[str, int]]:
         return {(each.pod.metadata.uid, each.row) for each in self.places}
@@ -39,6 +45,8 @@ class Holds:
         self.by_owner: dict[Hashable, Hold] = {}
 
     def put(self, owner: Hashable, hold: Hold | None) -> None:
+        if self.by_owner.get(owner) is hold:
+            return
         old = self.by_owner.pop(owner, None)
         if hold:
             self.by_owner[owner] = hold

@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -18,14 +16,15 @@ from regang.kube.meta import Object, Slim, timestamp
 from regang.kube.pods import Pod
 from regang.kube.resources import Resource
 from regang_controller.cluster import Term
-from regang_controller.gangs.phase import Counts, decide
+from regang_controller.gangs.phase import decide
 from regang_controller.scheduler.declarations import POD_GROUPS, PodGroup
+from regang_controller.scheduler.strays import Strays
+from regang_controller.scheduler.tally import Tally
 from regang_controller.workqueue import WorkQueue
 
 _VOLCANO_JOBS = Resource("batch.volcano.sh/v1alpha1", "Job", "jobs")
-# A Job waits up to six minutes before it replaces a failed pod.
-_REPLACED_WITHIN = 400.0
 _GATHER = 0.2
+_LONGEST_PAUSE = 300.0
 
 _WORDS = {
     Source.COSCHEDULING: {
@@ -54,37 +53,6 @@ class _Job(Object):
     spec: _JobSpec = msgspec.field(default_factory=_JobSpec)
 
 
-@dataclass
-class _Tally:
-    pods: dict[str, Pod] = field(default_factory=dict)
-    ended: Counter[str] = field(default_factory=Counter)
-    """By phase, pods that have since been deleted included."""
-    replaceable_until: float = 0.0
-    group: str = ""
-    """The uid of the PodGroup whose status `ended` has taken in."""
-
-    def counts(self, group: PodGroup, now: float) -> Counts:
-        if self.group != group.metadata.uid:
-            if self.group:
-                self.ended = Counter(p.status.phase for p in self.pods.values() if p.finished)
-            self.group = group.metadata.uid
-            self.ended |= Counter(Succeeded=group.status.succeeded, Failed=group.status.failed)
-        live = Counter(
-            pod.status.phase == "Running"
-            for pod in self.pods.values()
-            if not pod.finished and not pod.metadata.deletion_timestamp
-        )
-        uncreated = max(group.minimum - live.total() - self.ended.total(), 0)
-        return Counts(
-            minimum=group.minimum,
-            pending=live[False],
-            running=live[True],
-            succeeded=self.ended["Succeeded"],
-            failed=self.ended["Failed"],
-            due=group.minimum if now < self.replaceable_until else uncreated,
-        )
-
-
 class PodGroups:
     def __init__(
         self, term: Term, caches: Mapping[Source, Cache[PodGroup]], binding: Callable[[], bool]
@@ -92,7 +60,8 @@ class PodGroups:
         self._term = term
         self._caches = caches
         self._binding = binding
-        self._tallies: dict[GangKey, _Tally] = {}
+        self._tallies: dict[GangKey, Tally] = {}
+        self._strays = Strays()
         self._queue = WorkQueue("pod-groups", self._reconcile)
 
     async def run(self) -> None:
@@ -102,53 +71,65 @@ class PodGroups:
                 handlers.enter_context(cache.subscribe(functools.partial(self._on_group, source)))
             await self._queue.run(workers=4)
 
-    def _key(self, pod: Pod | None) -> GangKey | None:
-        if (
-            pod is None
-            or pod.spec.scheduler_name not in self._term.cluster.settings.scheduler_names
-        ):
-            return None
-        key = gang_key(pod)
-        return key if key and key.source in POD_GROUPS else None
-
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        was, key = self._key(old), self._key(new)
+        pod, cluster = new or old, self._term.cluster
+        if pod and pod.spec.scheduler_name not in cluster.settings.scheduler_names:
+            for changed in self._strays.on_pod(old, new):
+                if changed in self._tallies:
+                    self._queue.add_after(changed, _GATHER)
+            return
+        was, key = _key(old), _key(new)
         if old and was and was != key:
             del self._tallies[was].pods[old.metadata.uid]
             self._queue.add_after(was, _GATHER)
         if new and key:
-            tally = self._tallies.setdefault(key, _Tally())
-            before = tally.pods.get(new.metadata.uid)
-            tally.pods[new.metadata.uid] = new
-            if new.finished and not (before and before.finished):
-                tally.ended[new.status.phase] += 1
-                owned = any(ref.controller for ref in new.metadata.owner_references)
-                if owned and new.status.phase == "Failed":
-                    tally.replaceable_until = self._term.cluster.clock() + _REPLACED_WITHIN
+            if key not in self._tallies:
+                self._tallies[key] = Tally()
+            self._tallies[key].put(new, cluster.clock())
             self._queue.add_after(key, _GATHER)
 
     def _on_group(self, source: Source, old: PodGroup | None, new: PodGroup | None) -> None:
         if group := new or old:
-            self._queue.add(GangKey(group.metadata.namespace, source, group.metadata.name))
+            key = GangKey(group.metadata.namespace, source, group.metadata.name)
+            tally = self._tallies.get(key)
+            # Against a controller that keeps writing another status, we write ever less often.
+            repeats = tally.repeats if tally and old and new and old.spec == new.spec else 0
+            self._queue.add_after(key, min(_GATHER * (2**repeats - 1), _LONGEST_PAUSE))
 
     async def _reconcile(self, key: GangKey) -> None:
         if self._binding():
             await asyncio.sleep(_GATHER)
         group, tally = self._caches[key.source].get(key.namespace, key.name), self._tallies.get(key)
-        if group is None:
-            if tally and not tally.pods:
-                del self._tallies[key]
-            return
-        if tally is None:
-            if not await self._awaits_admission(key, group):
-                return
-            tally = _Tally()
         now = self._term.cluster.clock()
-        if now < tally.replaceable_until:
-            self._queue.add_after(key, tally.replaceable_until - now)
-        status = _status(key.source, group, tally.counts(group, now), now)
-        if any(getattr(group.status, name) != status[name] for name in _COMPARED):
-            await self._write(key, group, status)
+        if tally is None:
+            if group and await self._awaits_admission(key, group):
+                await self._update(key, group, Tally(), now)
+            return
+        if group and (tally.live() or not self._strays.of(key)):
+            if now < tally.replaceable_until:
+                self._queue.add_after(key, tally.replaceable_until - now)
+            if await self._update(key, group, tally, now) or now < tally.replaceable_until:
+                return
+        if not tally.pods:
+            del self._tallies[key]
+
+    async def _update(self, key: GangKey, group: PodGroup, tally: Tally, now: float) -> bool:
+        """Whether the status had to be written."""
+        words = _WORDS[key.source]
+        recorded = next((p for p in words if words[p] == group.status.phase), Phase.PENDING)
+        counts, previous = tally.read(group, recorded, now)
+        if previous is Phase.PENDING and _volcano_job(group):
+            previous = Phase.SCHEDULING
+        phase = decide(counts, previous)
+        status: dict[str, Any] = {name: getattr(counts, name, words[phase]) for name in _COMPARED}
+        if all(getattr(group.status, name) == status[name] for name in _COMPARED):
+            return False
+        if key.source is Source.COSCHEDULING and phase is not Phase.PENDING:
+            status["scheduleStartTime"] = group.status.schedule_start_time or timestamp(now)
+        await self._write(key, group, status)
+        tally.repeats = min(tally.repeats + 1, 16) if status == tally.written else 0
+        tally.written = status
+        return True
 
     async def _awaits_admission(self, key: GangKey, group: PodGroup) -> bool:
         """A Volcano Job makes no pods until its scheduler has moved the group on."""
@@ -179,17 +160,6 @@ def _volcano_job(group: PodGroup) -> str | None:
     return job.name if job and job.api_version == _VOLCANO_JOBS.api_version else None
 
 
-def _status(source: Source, group: PodGroup, counts: Counts, now: float) -> dict[str, Any]:
-    words = _WORDS[source]
-    previous = {word: phase for phase, word in words.items()}.get(group.status.phase, Phase.PENDING)
-    live = counts.pending + counts.running
-    if previous.final and live and live + counts.succeeded >= counts.minimum:
-        # Unlike a Gang, a PodGroup can be given new pods at any time.
-        previous = Phase.SCHEDULING
-    if previous is Phase.PENDING and _volcano_job(group):
-        previous = Phase.SCHEDULING
-    phase = decide(counts, previous)
-    status: dict[str, Any] = {name: getattr(counts, name, words[phase]) for name in _COMPARED}
-    if source is Source.COSCHEDULING and phase is not Phase.PENDING:
-        status["scheduleStartTime"] = group.status.schedule_start_time or timestamp(now)
-    return status
+def _key(pod: Pod | None) -> GangKey | None:
+    key = gang_key(pod) if pod else None
+    return key if key and key.source in POD_GROUPS else None

@@ -1,8 +1,9 @@
 """Claims that wait for their first consumer get a volume only once a scheduler asks for one."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from regang.kube.client import Client, tolerating
+from regang.kube.pods import Pod
 from regang.kube.resources import Resource
 from regang_controller.scheduler.planning.late_binding import Pick
 from regang_controller.scheduler.planning.storage import (
@@ -19,7 +20,8 @@ CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes")
 
 
-class Errand(NamedTuple):
+@dataclass(eq=False)
+class Errand:
     """Binds the claim to that volume or, with none, has one provisioned for that node."""
 
     namespace: str
@@ -29,6 +31,7 @@ class Errand(NamedTuple):
     volume: str
     version: str
     """Of the object to write. If that has changed since, the plan is made again."""
+    written: bool = False
 
 
 def errands_of(trial: Trial, storage: Storage) -> list[Errand]:
@@ -46,10 +49,28 @@ def errands_of(trial: Trial, storage: Storage) -> list[Errand]:
     return errands
 
 
-def under_way(errands: list[Errand], storage: Storage) -> bool:
-    """Whether some claim is still to be bound, and none has failed."""
-    states = {_state(errand, storage) for errand in errands}
-    return "waiting" in states and "failed" not in states
+def under_way(errands: list[Errand], storage: Storage) -> list[Errand]:
+    """Those whose claim is still to be bound; none, if one has failed."""
+    states = {errand: _state(errand, storage) for errand in errands}
+    if "failed" in states.values():
+        return []
+    return [errand for errand, state in states.items() if state == "waiting"]
+
+
+def given_up(errands: list[Errand], storage: Storage) -> list[str]:
+    """The nodes for which a provisioner was asked in vain."""
+    asked = (errand for errand in errands if errand.written and not errand.volume)
+    return [errand.node for errand in asked if _state(errand, storage) == "failed"]
+
+
+def on_its_way(storage: Storage, pod: Pod) -> str | None:
+    """A claim for many nodes names one of them until it is bound, which is no lack of room."""
+    for name in claims_of(pod):
+        claim = storage.get(Claim, name, pod.metadata.namespace)
+        asked = claim and not claim.bound and SELECTED_NODE in claim.metadata.annotations
+        if claim and asked and any(mode.endswith("Many") for mode in claim.spec.access_modes):
+            return f"waiting for a volume for the claim {name}"
+    return None
 
 
 def _state(errand: Errand, storage: Storage) -> str:
@@ -90,3 +111,4 @@ class Provisioning:
             metadata["annotations"] = {SELECTED_NODE: errand.node}
         with tolerating(404, 409):
             await self._client.patch(path, patch)
+            errand.written = True

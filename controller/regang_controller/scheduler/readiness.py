@@ -7,6 +7,7 @@ from regang_controller.scheduler.gang import Gang, Roll
 from regang_controller.scheduler.planning.demand import Members
 from regang_controller.scheduler.planning.steps import Steps
 from regang_controller.scheduler.planning.volume_filters import claim_problem
+from regang_controller.scheduler.provisioning import on_its_way
 from regang_controller.scheduler.state import State
 from regang_controller.scheduler.support import unmodelled
 
@@ -15,7 +16,7 @@ def muster(
     state: State, gang: Gang, declared: Declaration, roll: Roll, now: float
 ) -> Steps[Members | Obstacle]:
     if len(roll.pending) < roll.short:
-        return _incomplete(declared, roll)
+        return _incomplete(declared, roll, state.strays.of(gang.key))
     able, held_up = [], {}
     for pod in roll.pending:
         if obstacle := _obstacle(state, gang, pod, now):
@@ -37,7 +38,7 @@ def muster(
 
     def avoid(pod: Pod) -> tuple[str, ...]:
         refusal = gang.refusals.get(pod.metadata.uid)
-        return state.avoid(pod) + refusal.nodes if refusal else state.avoid(pod)
+        return state.avoid(pod) + gang.unprovided + (refusal.nodes if refusal else ())
 
     return Members(
         gang=gang.key,
@@ -51,9 +52,11 @@ def muster(
     )
 
 
-def _incomplete(declared: Declaration, roll: Roll) -> Obstacle:
+def _incomplete(declared: Declaration, roll: Roll, strays: int) -> Obstacle:
     existing = declared.minimum - roll.short + len(roll.pending) + roll.gated
     text = f"{existing} of {declared.minimum} pods exist"
+    if strays:
+        text += f", not counting {strays} with another schedulerName"
     if roll.gated:
         text += f", but {roll.gated} {'has' if roll.gated == 1 else 'have'} scheduling gates"
     return Obstacle(declarations.WAITING_FOR_GANG, text)
@@ -64,7 +67,8 @@ def _obstacle(state: State, gang: Gang, pod: Pod, now: float) -> Obstacle | None
     if requirement := unmodelled(pod):
         text = f"pod {name} needs {requirement}, which regang does not model; use another scheduler"
         return Obstacle(declarations.UNSUPPORTED, text)
-    if pod.spec.volumes and (problem := claim_problem(state.snapshot.storage, pod)):
+    storage = state.snapshot.storage
+    if pod.spec.volumes and (problem := claim_problem(storage, pod) or on_its_way(storage, pod)):
         return Obstacle(declarations.WAITING_FOR_VOLUMES, problem)
     if (refusal := gang.refusals.get(pod.metadata.uid)) and now < refusal.retry_at:
         text = f'the API server refused to bind pod {name}: "{refusal.text}"'

@@ -164,8 +164,10 @@ class Reporter:
             "metadata": {"resourceVersion": pod.metadata.resource_version},
             "status": {"conditions": [condition], "nominatedNodeName": report.nominated.get(uid)},
         }
+        # Read first: the watch may show this write to another writer before it is answered.
+        news = story.announced.get(uid) != report.blocker
         await self._term.client.patch(PODS.path(*pod.key, "status"), patch, content_type=STRATEGIC)
-        if story.announced.get(uid) != report.blocker:
+        if news:
             story.announced[uid] = report.blocker
             self._term.events.emit(PODS, pod.metadata, "FailedScheduling", message)
 

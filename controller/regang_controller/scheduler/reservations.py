@@ -1,6 +1,9 @@
-"""One gang at a time, having waited long, has room kept for it as that room comes free."""
+"""A gang that has waited long has room kept for it as that room comes free.
 
-from collections.abc import Sequence
+Of the gangs that could use the same nodes, one at a time has a reservation.
+"""
+
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from regang.api import names
@@ -16,6 +19,7 @@ from regang_controller.scheduler.planning.reservation import (
     end_in_time,
     expected_start,
     room_to_reserve,
+    usable,
 )
 from regang_controller.scheduler.planning.steps import Steps
 from regang_controller.scheduler.snapshot import Snapshot
@@ -25,13 +29,13 @@ from regang_controller.settings import Settings
 _PAUSE = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, frozen=True)
 class Reservation:
     gang: Gang
     version: int
+    priority: int
     nodes: frozenset[str]
     expires: float
-    backfill_by: float
 
 
 class Reservations:
@@ -41,16 +45,15 @@ class Reservations:
         self._holds = holds
         self._settings = settings
         self._candidates = FairQueue()
+        self._passed_over: dict[Gang, None] = {}
+        """Candidates again once a reservation ends."""
         self._demands: dict[Gang, Demand] = {}
-        self.current: Reservation | None = None
+        self._held: dict[Gang, Reservation] = {}
         self._paused_until = 0.0
-
-    def held_by(self, gang: Gang) -> Reservation | None:
-        return self.current if self.current and self.current.gang is gang else None
 
     def apply(self, gang: Gang, demand: Demand, now: float) -> float | None:
         """For a gang that does not fit, but could. Returns when to apply again."""
-        if reservation := self.held_by(gang):
+        if reservation := self._held.get(gang):
             return reservation.expires
         if now < (eligible := gang.since + self._settings.reserve_after):
             return eligible
@@ -60,70 +63,89 @@ class Reservations:
 
     def review(self, gang: Gang, now: float) -> None:
         """Before each of the gang's turns."""
-        if self._demands.pop(gang, None):
-            self._candidates.discard(gang)
+        self._forget_application(gang)
         expired = (
             gang.reserved_at is not None and now >= gang.reserved_at + self._settings.reserve_for
         )
-        if (reservation := self.held_by(gang)) and (expired or reservation.version != gang.version):
-            self._release()
+        if (held := self._held.get(gang)) and (expired or held.version != gang.version):
+            self._release(gang)
         if expired:
             gang.since, gang.reserved_at = now, None
             self._paused_until = now + _PAUSE
             self._inbox.post_later(_PAUSE, self._inbox.ring)
 
     def withdraw(self, gang: Gang) -> None:
-        if self._demands.pop(gang, None):
-            self._candidates.discard(gang)
-        if self.held_by(gang):
-            self._release()
+        self._forget_application(gang)
+        if gang in self._held:
+            self._release(gang)
 
-    def on_node(self, name: str) -> Gang | None:
-        """The gang whose reservation must be made again, since it includes that node."""
-        if (reservation := self.current) and name in reservation.nodes:
-            self._release()
-            return reservation.gang
-        return None
+    def on_node(self, name: str) -> list[Gang]:
+        """The gangs whose reservations must be made again, since they include that node."""
+        gangs = [gang for gang, held in self._held.items() if name in held.nodes]
+        for gang in gangs:
+            self._release(gang)
+        return gangs
 
-    def gives_way(self, gang: Gang, pods: Sequence[Pod], now: float) -> bool:
+    def gives_way(
+        self, owner: Hashable, hold: Hold, gang: Gang, pods: Sequence[Pod], now: float
+    ) -> bool:
         """A retry that we steered here never waits for what kube-scheduler would ignore."""
-        reservation = self.current
-        return reservation is not None and (
-            reservation.gang is gang
+        return (
+            owner is self._held.get(gang)
             or gang.partial_since is not None
             or all(names.STEERED in pod.metadata.labels for pod in pods)
-            or end_in_time(pods, now, reservation.backfill_by)
+            or end_in_time(pods, now, hold.backfill_by)
         )
 
     def note(self, gang: Gang) -> str:
-        if reservation := self.held_by(gang):
+        if reservation := self._held.get(gang):
             count = len(reservation.nodes)
             until = timestamp(reservation.expires)
             return f". Room on {count} node{'s' * (count > 1)} is reserved for it until {until}"
         return ""
 
     def wanted(self, now: float) -> bool:
-        return self.current is None and bool(self._candidates) and now >= self._paused_until
+        return bool(self._candidates) and now >= self._paused_until
 
     def grant(self, now: float) -> Steps[Gang | None]:
-        """Considers the next candidate, and returns it if it got the reservation."""
-        gang = self._candidates.pop()
-        demand, snapshot = self._demands.pop(gang), self._snapshot
+        """Considers the next candidate, and returns it if it got a reservation."""
+        gang, snapshot = self._candidates.pop(), self._snapshot
+        demand, rows = self._demands[gang], snapshot.table.rows
+        of_use = yield from usable(snapshot.floor, demand)
+        rivals = [
+            held for held in self._held.values() if any(of_use[rows[name]] for name in held.nodes)
+        ]
+        if any(held.priority >= demand.priority for held in rivals):
+            self._passed_over[gang] = None
+            return None
+        del self._demands[gang]
+        lifted = yield from self._holds.lift(lambda owner, _: owner in rivals)
         places = yield from room_to_reserve(snapshot.occupancy, snapshot.floor, demand)
+        began = gang.reserved_at or now
+        guess = began + self._settings.reserve_after
+        start = expected_start(snapshot.occupancy, places, now, guess)
+        yield from self._holds.restore(lifted)
         if not places:
             return None
-        began = gang.reserved_at = gang.reserved_at or now
-        expires = began + self._settings.reserve_for
-        start = expected_start(
-            snapshot.occupancy, places, now, began + self._settings.reserve_after
-        )
+        for held in rivals:
+            self._release(held.gang)
+            held.gang.reserved_at = None
+        gang.reserved_at, expires = began, began + self._settings.reserve_for
         nodes = frozenset(snapshot.table.names[each.row] for each in places)
-        self.current = Reservation(gang, gang.version, nodes, expires, start)
-        self._holds.put(Purpose.RESERVATION, Hold.of(Purpose.RESERVATION, demand.priority, places))
-        metrics.RESERVED.set(len(places))
+        held = self._held[gang] = Reservation(gang, gang.version, demand.priority, nodes, expires)
+        self._holds.put(held, Hold.of(Purpose.RESERVATION, demand.priority, places, start))
+        metrics.RESERVED.inc(len(places))
         return gang
 
-    def _release(self) -> None:
-        self.current = None
-        self._holds.put(Purpose.RESERVATION, None)
-        metrics.RESERVED.set(0)
+    def _forget_application(self, gang: Gang) -> None:
+        if self._demands.pop(gang, None):
+            self._candidates.discard(gang)
+            self._passed_over.pop(gang, None)
+
+    def _release(self, gang: Gang) -> None:
+        held = self._held.pop(gang)
+        metrics.RESERVED.dec(len(self._holds.by_owner[held].places))
+        self._holds.put(held, None)
+        for candidate in self._passed_over:
+            self._candidates.add(candidate)
+        self._passed_over.clear()

@@ -18,6 +18,7 @@ from regang_controller.scheduler.provisioning import Errand, Provisioning
 from regang_controller.scheduler.reporter import Reporter
 from regang_controller.scheduler.reservations import Reservations
 from regang_controller.scheduler.snapshot import Snapshot
+from regang_controller.scheduler.strays import Strays
 from regang_controller.scheduler.waiting import Waiting
 
 
@@ -32,6 +33,7 @@ class State:
         self.reservations = Reservations(self.snapshot, self.holds, self.inbox, self.settings)
         self.gangs: dict[GangKey, Gang] = {}
         self.groups: dict[GangKey, PodGroup] = {}
+        self.strays = Strays()
         self.ready = FairQueue()
         self.waiting = Waiting()
         self.errands: dict[Gang, tuple[list[Errand], int, float]] = {}
@@ -58,11 +60,15 @@ class State:
             self.endings.doomed.pop(uid, None)
         if self.is_ours(pod):
             self._on_member(uid, old, new, assumed=assumed)
-        elif pod.status.nominated_node_name or uid in self.holds.by_owner:
+            return
+        if pod.status.nominated_node_name or uid in self.holds.by_owner:
             self.holds.on_foreign_pod(uid, new)
+        for key in self.strays.on_pod(old, new):
+            if (gang := self.gangs.get(key)) and gang.unbound:
+                self.wake(gang)
 
     def on_node(self, name: str, facts: Facts | None) -> None:
-        if gang := self.reservations.on_node(name):
+        for gang in self.reservations.on_node(name):
             self.wake(gang)
         self.snapshot.on_node(name, facts)
 
@@ -134,11 +140,10 @@ class State:
         gang.put(new, self.clock())
         if uid in self.endings.doomed:
             gang.deactivate(uid)
-        if known and old and _same_standing(old, new) and (assumed or old.spec == new.spec):
-            if not new.spec.node_name:
-                self.reporter.check(gang, new)
-        else:
+        if not (known and old and _same_standing(old, new) and (assumed or old.spec == new.spec)):
             self._changed(gang)
+        if known and not new.spec.node_name:
+            self.reporter.check(gang, new)
 
     def _leave(self, gang: Gang, uid: str) -> None:
         gang.drop(uid)

@@ -18,15 +18,17 @@ from regang_controller.scheduler.planning.demand import Demand, Members, demand_
 from regang_controller.scheduler.planning.diagnosis import Diagnosis, diagnose
 from regang_controller.scheduler.planning.placement import place
 from regang_controller.scheduler.planning.preemption import Eviction
+from regang_controller.scheduler.planning.reservation import room_to_reserve
 from regang_controller.scheduler.planning.search import Budget, Outcome
 from regang_controller.scheduler.planning.steps import Steps
 from regang_controller.scheduler.planning.trial import Trial
 from regang_controller.scheduler.readiness import muster
 from regang_controller.scheduler.reporter import Report
 from regang_controller.scheduler.state import State
-from regang_controller.scheduler.waiting import shortage_of
+from regang_controller.scheduler.waiting import Shortage, shortage_of
 
 _VOLUMES_WITHIN = 600.0
+_UNPROVIDED_NODES = 64
 _REFUSED_HALF_BOUND = 10.0
 # A nomination hides a pod from autoscalers, so a slow victim keeps the room but not that.
 _NOMINATED_FOR = 120.0
@@ -104,7 +106,7 @@ class Turn:
             return True
         reservations = self._state.reservations
         return hold.purpose is Purpose.RESERVATION and reservations.gives_way(
-            self._gang, members.pending, self._now
+            owner, hold, self._gang, members.pending, self._now
         )
 
     def _no_room(self, trial: Trial, roll: Roll, outcome: Outcome) -> Steps[None]:
@@ -117,16 +119,27 @@ class Turn:
         if shortage is None and (eviction := (yield from evictions.plan())):
             nominated = yield from self._evict(trial, evictions, eviction)
             message += ". Pods of lower priority are being evicted to make room"
-        elif shortage is None or not shortage.for_good:
-            if again := state.reservations.apply(gang, demand, self._now):
-                self._alarms.append(again)
         else:
-            state.reservations.withdraw(gang)
+            yield from self._keep_room(demand, roll, shortage)
         note = state.reservations.note(gang)
         blocker = diagnosis.blockers, outcome, bool(note), frozenset(nominated.items())
         self._report(declarations.UNSCHEDULABLE, message + note, blocker, nominated)
         claims = any(batch.volumes.marks for batch in demand.batches)
         state.waiting.add(gang, shortage, sociable=trial.order_matters, claims=claims)
+
+    def _keep_room(self, demand: Demand, roll: Roll, shortage: Shortage | None) -> Steps[None]:
+        state, gang, snapshot = self._state, self._gang, self._state.snapshot
+        if shortage is None or shortage.for_good:
+            state.ready.note_futile(gang.key.namespace)
+        if shortage and shortage.for_good:
+            state.reservations.withdraw(gang)
+        elif gang.partial_since is not None:
+            state.reservations.withdraw(gang)
+            bound = [snapshot.residents[pod.metadata.uid] for pod in roll.bound]
+            places = yield from room_to_reserve(snapshot.occupancy, snapshot.floor, demand, bound)
+            self._hold = Hold.of(Purpose.RESERVATION, demand.priority, places)
+        elif again := state.reservations.apply(gang, demand, self._now):
+            self._alarms.append(again)
 
     def _evict(
         self, trial: Trial, evictions: Evictions, eviction: Eviction
@@ -164,10 +177,13 @@ class Turn:
             return False
         errands, version, until = state.errands[gang]
         current = version == gang.version and self._now < until
-        if current and provisioning.under_way(errands, state.snapshot.storage):
+        if current and (left := provisioning.under_way(errands, state.snapshot.storage)):
             self._hold = state.holds.by_owner.get(gang)
-            self._wait_for_volumes(errands, until)
+            self._wait_for_volumes(left, until)
             return True
+        failed = dict.fromkeys(provisioning.given_up(errands, state.snapshot.storage))
+        earlier = (node for node in gang.unprovided if node not in failed)
+        gang.unprovided = (*earlier, *failed)[-_UNPROVIDED_NODES:]
         del state.errands[gang]
         return False
 
@@ -255,6 +271,8 @@ def _headline(gang: Gang, roll: Roll, demand: Demand, found: Diagnosis, outcome:
         head = f"{len(roll.bound)} bound, and {fitting} of the other {demand.needed} pods fit"
     else:
         head = f"{fitting} of {demand.needed} pods fit"
+    if shared := next((uses for each in demand.batches for uses in each.volumes.one_node), None):
+        head += f" on one node, as they share the ReadWriteOnce claim {shared.claim}"
     if demand.topology and demand.topology.required:
         head += f" within one {demand.topology.key} (a rule that autoscalers cannot see)"
     if outcome is Outcome.GAVE_UP:

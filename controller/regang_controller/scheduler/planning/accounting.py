@@ -17,8 +17,16 @@ def is_sidecar(init_container: Container) -> bool:
     return init_container.restart_policy == "Always"
 
 
+def stored(resource: str, quantity: str | int | float) -> int:
+    """The API server has checked its form, so one that cannot be read is only too large."""
+    try:
+        return amount(resource, quantity)
+    except ValueError:
+        return LARGEST
+
+
 def amounts(quantities: Quantities | None) -> Counter[str]:
-    return Counter({name: amount(name, value) for name, value in (quantities or {}).items()})
+    return Counter({name: stored(name, value) for name, value in (quantities or {}).items()})
 
 
 def requests_of(pod: Pod) -> Requests:

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from regang.kube.podspec import NodeSelector, NodeSelectorTerm
-from regang.kube.quantity import amount
 from regang.kube.selectors import Requirement
+from regang_controller.scheduler.planning.accounting import stored
 from regang_controller.scheduler.planning.node_filters import matching
 from regang_controller.scheduler.planning.occupancy import Occupancy
 from regang_controller.scheduler.planning.steps import Steps
@@ -94,7 +94,7 @@ def supplied(occupancy: Occupancy, offers: tuple[Offer, ...]) -> Mask:
 
 
 def claim_size(claim: Claim) -> int:
-    return amount("storage", claim.spec.resources.requests.get("storage", 0))
+    return stored("storage", claim.spec.resources.requests.get("storage", 0))
 
 
 def _of(chosen: list[Pick]) -> list[str]:
@@ -109,7 +109,7 @@ def _open_to(occupancy: Occupancy, offered: Offer, row: int) -> Iterator[Pick]:
 
 
 def _size(volume: Volume) -> int:
-    return amount("storage", volume.spec.capacity.get("storage", 0))
+    return stored("storage", volume.spec.capacity.get("storage", 0))
 
 
 def _suits(volume: Volume, claim: Claim) -> bool:
@@ -155,7 +155,7 @@ def _provisionable(
         largest, where = pool.maximum_volume_size or pool.capacity, pool.node_topology
         if pool.storage_class_name != kind.metadata.name or not largest or where is None:
             continue
-        if amount("storage", largest) >= claim_size(claim):
+        if stored("storage", largest) >= claim_size(claim):
             labels = (Requirement(key, "In", (value,)) for key, value in where.match_labels.items())
             needs = [
                 table.label(each.key).meeting(each) for each in (*labels, *where.match_expressions)

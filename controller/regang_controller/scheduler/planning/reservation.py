@@ -8,10 +8,13 @@ from regang.kube.meta import epoch
 from regang.kube.pods import Pod
 from regang_controller.scheduler.planning import pod_filters
 from regang_controller.scheduler.planning.demand import Demand
+from regang_controller.scheduler.planning.fit import slots
+from regang_controller.scheduler.planning.node_filters import node_fit
 from regang_controller.scheduler.planning.occupancy import Occupancy, Resident
 from regang_controller.scheduler.planning.placement import place
 from regang_controller.scheduler.planning.search import Budget, Outcome
 from regang_controller.scheduler.planning.steps import Steps
+from regang_controller.scheduler.planning.table import Mask
 from regang_controller.scheduler.planning.trial import Trial
 
 
@@ -21,13 +24,13 @@ def is_permanent(pod: Pod) -> bool:
 
 
 def room_to_reserve(
-    occupancy: Occupancy, floor: Occupancy, demand: Demand
+    occupancy: Occupancy, floor: Occupancy, demand: Demand, staying: Iterable[Resident] = ()
 ) -> Steps[list[Resident]]:
     """The gang's places on the nodes that are closest to being free; none if it could never fit.
 
-    `floor` holds the permanent pods alone.
+    `floor` holds the permanent pods alone. The gang cannot wait for those `staying` to end either.
     """
-    companions: dict[Resident, None] = {}
+    companions = dict.fromkeys(each for each in staying if not is_permanent(each.pod))
     for batch in demand.batches:
         if batch.shape.attracts:
             found = yield from occupancy.find(pod_filters.attracting(batch.shape))
@@ -49,6 +52,16 @@ def room_to_reserve(
         floor.remove(resident)
         yield
     return places
+
+
+def usable(floor: Occupancy, demand: Demand) -> Steps[Mask]:
+    """The nodes that could ever take one of the gang's pods."""
+    nodes = np.zeros(floor.table.size, np.bool_)
+    for shape in dict.fromkeys(batch.shape for batch in demand.batches):
+        allowed = node_fit(floor.table, shape.rules).allowed
+        nodes |= allowed & (slots(floor, shape.footprint.requests) > 0)
+        yield
+    return nodes
 
 
 def expected_start(
