@@ -99,11 +99,14 @@ class ReplicaFaults:
             yield from self._steady()
 
     def api_restart(self) -> Steps:
-        plane = self._stage.sandbox.control_plane
+        """Argo restarts too: left running, 4.0.5 fails or forgets workflows of its own accord."""
+        plane, argo = self._stage.sandbox.control_plane, self._stage.argo.process
         with self._unguarded():
             self._call(self._ledger.patrol)
+            argo.kill()
             plane.apiserver.kill()
             plane.start()
+            argo.start()
             yield from pause(2)
 
     def race(self) -> Steps:
