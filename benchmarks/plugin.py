@@ -29,6 +29,7 @@ from tests.gangs import scenes
 
 _STARTS = 5
 _GANGS = 25
+_TEMPLATES = 200
 _LOSSES = ((4, 5), (64, 2))
 """Members, and trials."""
 _ARGO_TRIALS = 5
@@ -91,7 +92,8 @@ def _plugin(w: Workspace) -> Iterator[Row]:
     yield "Plugin's start to listening", _spread(starts)
 
     hold = {"name": "hold", "suspend": {}}
-    owner = w.api.create(scenes.workflow("calls", hold))["metadata"]
+    others = ({"name": f"t{n}", "container": scenes.container("x" * 4000)} for n in range(_TEMPLATES))
+    owner = w.api.create(scenes.workflow("calls", hold, *others))["metadata"]
     w.api.wait("Workflow", "calls", lambda found: found["status"]["startedAt"])
     http = httpx.Client(headers={"Authorization": "Bearer secret"}, trust_env=False, timeout=30)
 
@@ -114,7 +116,7 @@ def _plugin(w: Workspace) -> Iterator[Row]:
     delays = [replies[g["annotations"]["regang.io/id"]] - ends[g["name"]] for g in gangs]
     yield "Gang's end to the plugin's reply", _spread(delays)
     peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{plugin.pid}/status").read_text())
-    yield f"Plugin's peak memory, {_GANGS} gangs at once", f"{int(peak[1]) / 1024:.0f} MiB"
+    yield f"Plugin's peak memory, {_GANGS} gangs of one workflow", f"{int(peak[1]) / 1024:.0f} MiB"
     plugin.kill()
     w.api.delete("Workflow", "calls")
 

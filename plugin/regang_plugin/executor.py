@@ -25,6 +25,8 @@ _POLL_SECONDS = 0.6
 _CALLS_A_SECOND = 50
 _TROUBLE_SECONDS = 2
 _ANSWER_WITHIN = 20
+# Each holds a copy of the Workflow, which can take megabytes.
+_LOOK_UPS_AT_ONCE = 2
 _MENDS = {
     403: " (has manifests/plugin been applied to this namespace?)",
     404: " (is regang installed?)",
@@ -46,6 +48,7 @@ class Executor:
         self._api = api
         self._watch: Watch | None = None
         self._followed: dict[str, _Followed] = {}
+        self._look_ups = asyncio.Semaphore(_LOOK_UPS_AT_ONCE)
 
     async def close(self) -> None:
         if self._watch:
@@ -60,7 +63,7 @@ class Executor:
             followed.phase = seen.phase
             return self._unfinished(seen)
         try:
-            async with asyncio.timeout(_ANSWER_WITHIN):
+            async with asyncio.timeout(_ANSWER_WITHIN), self._look_ups:
                 return await self._look_up(step)
         except NotYet as waiting:
             return reply(Phase.PENDING, str(waiting), requeue=_POLL_SECONDS)
