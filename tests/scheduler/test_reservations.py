@@ -6,6 +6,7 @@ from regang.api import names
 from regang_sandbox.waiting import until
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, foreign, gang, pod, waiting
+from tests.scheduler.storage_kit import claim, late_class, mounting, provision
 
 FLAGS = ["--reserve-after=0.5"]
 RESERVED = "is reserved for it until"
@@ -129,6 +130,21 @@ def test_gangs_that_want_the_same_nodes_take_turns_and_others_need_not_wait(tune
     assert RESERVED not in waiting(api, gangs["a-second"])
     kit.delete(api, gangs["a-first"])
     waiting(api, gangs["a-second"], RESERVED)
+
+
+def test_a_gang_goes_from_its_reservation_to_waiting_for_its_volumes(tuned):
+    api, late = tuned.api, late_class(tuned)
+    add_nodes(tuned, 1)
+    blocker = create(api, [foreign("blocker", "n0")])
+    claim(api, "data", late)
+    lone = create(api, mounting([pod("lone")], "data"))
+    waiting(api, lone, RESERVED)
+
+    kit.delete(api, blocker)
+
+    waiting(api, lone, reason="WaitingForVolumes")
+    provision(api, "data", late)
+    bound(api, lone)
 
 
 def test_a_reservation_expires_and_the_pods_it_held_back_run(tuned):

@@ -5,63 +5,23 @@ import pytest
 from regang_controller.scheduler.planning.storage import SELECTED_NODE
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, gang, pod, waiting
-from tests.scheduler.random_cluster import DRIVER, HOST, STORAGE, thing
-
-CLAIM = "PersistentVolumeClaim"
+from tests.scheduler.random_cluster import DRIVER, STORAGE, thing
+from tests.scheduler.storage_kit import (
+    CLAIM,
+    claim,
+    claim_spec,
+    late_class,
+    mounting,
+    provision,
+    ready_claim,
+    selected,
+    volume,
+)
 
 
 @pytest.fixture
 def late(cluster):
-    """The name of a class whose claims wait for their first consumer."""
-    mode = {"provisioner": DRIVER, "volumeBindingMode": "WaitForFirstConsumer"}
-    return kit.name_of(
-        cluster.api.create(thing("StorageClass", cluster.namespace, STORAGE, **mode))
-    )
-
-
-def claim_spec(kind, mode="ReadWriteOnce"):
-    size = {"requests": {"storage": "1Gi"}}
-    return {"storageClassName": kind, "accessModes": [mode], "resources": size}
-
-
-def claim(api, name, kind, mode="ReadWriteOnce"):
-    return api.create(thing(CLAIM, name, spec=claim_spec(kind, mode)))
-
-
-def volume(api, name, kind, node=None, mode="ReadWriteOnce", **spec):
-    name = f"{api.namespace}-{name}"
-    spec |= {"storageClassName": kind, "accessModes": [mode], "capacity": {"storage": "1Gi"}}
-    spec["csi"] = {"driver": DRIVER, "volumeHandle": name}
-    if node:
-        term = {"matchExpressions": [{"key": HOST, "operator": "In", "values": [node]}]}
-        spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
-    api.create(thing("PersistentVolume", name, spec=spec))
-    api.wait("PersistentVolume", name, lambda found: found["status"]["phase"] != "Pending")
-
-
-def ready_claim(api, name, node=None, mode="ReadWriteOnce"):
-    volume(api, name, "", node, mode, claimRef={"namespace": api.namespace, "name": name})
-    claim(api, name, "", mode)
-    api.wait(CLAIM, name, lambda found: found["status"]["phase"] == "Bound")
-
-
-def selected(api, name):
-    found = api.wait(CLAIM, name, lambda each: each["metadata"]["annotations"][SELECTED_NODE])
-    return found["metadata"]["annotations"][SELECTED_NODE]
-
-
-def provision(api, name, kind, mode="ReadWriteOnce"):
-    node = selected(api, name)
-    uid = api.get(CLAIM, name)["metadata"]["uid"]
-    reference = {"namespace": api.namespace, "name": name, "uid": uid}
-    volume(api, name, kind, node if mode == "ReadWriteOnce" else None, mode, claimRef=reference)
-    return node
-
-
-def mounting(pods, *claims):
-    for each, name in zip(pods, claims, strict=True):
-        each["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
-    return pods
+    return late_class(cluster)
 
 
 def test_a_gang_keeps_its_room_and_binds_nothing_until_every_claim_is_provisioned(cluster, late):

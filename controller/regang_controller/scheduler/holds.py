@@ -43,8 +43,14 @@ class Holds:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self.by_owner: dict[Hashable, Hold] = {}
+        self._lifted: list[Resident] = []
+        self._put_off: list[tuple[Hashable, Hold | None]] = []
 
     def put(self, owner: Hashable, hold: Hold | None) -> None:
+        """While some are lifted, this takes effect at `restore`."""
+        if self._lifted:
+            self._put_off.append((owner, hold))
+            return
         if self.by_owner.get(owner) is hold:
             return
         old = self.by_owner.pop(owner, None)
@@ -68,17 +74,17 @@ class Holds:
             hold = Hold.of(Purpose.NOMINATION, pod.spec.priority, [place])
         self.put(uid, hold)
 
-    def lift(self, gives_way: Callable[[Hashable, Hold], bool]) -> Steps[list[Resident]]:
+    def lift(self, gives_way: Callable[[Hashable, Hold], bool]) -> Steps[None]:
         """Takes those holds out of the occupancy, until `restore`."""
-        lifted = []
         for owner, hold in self.by_owner.items():
             for resident in hold.places if gives_way(owner, hold) else ():
                 self._snapshot.occupancy.remove(resident)
-                lifted.append(resident)
+                self._lifted.append(resident)
                 yield
-        return lifted
 
-    def restore(self, lifted: list[Resident]) -> Steps[None]:
-        for resident in lifted:
-            self._snapshot.occupancy.add(resident)
+    def restore(self) -> Steps[None]:
+        while self._lifted:
+            self._snapshot.occupancy.add(self._lifted.pop())
             yield
+        while self._put_off:
+            self.put(*self._put_off.pop(0))

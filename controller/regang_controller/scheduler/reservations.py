@@ -119,12 +119,12 @@ class Reservations:
             self._passed_over[gang] = None
             return None
         del self._demands[gang]
-        lifted = yield from self._holds.lift(lambda owner, _: owner in rivals)
+        yield from self._holds.lift(lambda owner, _: owner in rivals)
         places = yield from room_to_reserve(snapshot.occupancy, snapshot.floor, demand)
         began = gang.reserved_at or now
         guess = began + self._settings.reserve_after
         start = expected_start(snapshot.occupancy, places, now, guess)
-        yield from self._holds.restore(lifted)
+        yield from self._holds.restore()
         if not places:
             return None
         for held in rivals:

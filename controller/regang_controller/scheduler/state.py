@@ -13,6 +13,7 @@ from regang_controller.scheduler.gang import Gang
 from regang_controller.scheduler.holds import Holds
 from regang_controller.scheduler.inbox import Inbox
 from regang_controller.scheduler.planning.reservation import is_permanent
+from regang_controller.scheduler.planning.steps import finish
 from regang_controller.scheduler.planning.table import Facts
 from regang_controller.scheduler.provisioning import Errand, Provisioning
 from regang_controller.scheduler.reporter import Reporter
@@ -121,6 +122,7 @@ class State:
 
     def repair(self) -> None:
         """Clears away a plan that was cut short, so that one gang's fault harms no other."""
+        finish(self.holds.restore())
         real = list(self.snapshot.residents.values())
         held = [each for hold in self.holds.by_owner.values() for each in hold.places]
         self.snapshot.occupancy.reset_to(real + held)

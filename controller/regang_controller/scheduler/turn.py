@@ -83,11 +83,8 @@ class Turn:
             return False
         demand = yield from demand_of(state.snapshot.occupancy, state.snapshot.storage, members)
         trial = Trial(state.snapshot.occupancy, demand)
-        lifted = []
         if state.holds.by_owner:
-            lifted = yield from state.holds.lift(
-                functools.partial(self._gives_way, members, demand)
-            )
+            yield from state.holds.lift(functools.partial(self._gives_way, members, demand))
         outcome = yield from place(trial, Budget())
         bound = False
         if outcome is not Outcome.FITS:
@@ -96,7 +93,7 @@ class Turn:
             yield from self._provision(trial, errands)
         else:
             bound = True
-        yield from state.holds.restore(lifted)
+        yield from state.holds.restore()
         if bound:
             start_binding(state, gang, trial.placed, roll)
         return bound
