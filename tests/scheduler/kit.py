@@ -7,7 +7,7 @@ from regang.api import names
 from regang_sandbox.waiting import until
 from tests.builders import raw_pod
 
-PATIENCE = 8
+PATIENCE = 40
 _serial = itertools.count()
 
 

@@ -3,6 +3,7 @@
 import os
 import random
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -120,11 +121,9 @@ def gpus_in_use(api):
     return used
 
 
-def all_told(api):
-    unbound = api.list(
-        "Pod", fields="spec.nodeName=,spec.schedulerName=regang,status.phase=Pending"
-    )
-    return all(map(kit.condition, unbound))
+def untold(api):
+    unbound = "spec.nodeName=,spec.schedulerName=regang,status.phase=Pending"
+    return [each for each in api.list("Pod", fields=unbound) if not kit.condition(each)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -138,7 +137,9 @@ def test_no_node_is_overfilled_no_pod_is_forgotten_and_no_room_is_lost(tuned, se
         if step % 10 == 0:
             assert max(gpus_in_use(api).values(), default=0) <= 4
 
-    until(lambda: all_told(api), "every waiting pod to be told why", kit.PATIENCE)
+    with suppress(TimeoutError):
+        until(lambda: not untold(api), timeout=kit.PATIENCE)
+    assert not [kit.name_of(each) for each in untold(api)]
     api.delete("Pod", grace=0)
     api.delete("Node")
     for node in NODES:

@@ -113,6 +113,17 @@ def test_no_scale_up_for_a_gang_that_nodes_would_not_help(cluster):
     assert autoscale(cluster) == 0
 
 
+def test_no_scale_up_once_a_gang_that_has_been_told_much_loses_a_member(cluster):
+    api, members = cluster.api, gang("train", [1] * 8, size=2)
+    create(api, members[:1])
+    for count in range(2, 9):
+        api.create(members[count - 1])
+        waiting(api, members[:count])
+    kit.delete(api, members[1:])
+
+    api.wait("Pod", "train-0", lambda p: kit.condition(p)["reason"] == "WaitingForGang", timeout=20)
+
+
 def test_held_capacity(cluster):
     api = cluster.api
     add_nodes(cluster, 9)

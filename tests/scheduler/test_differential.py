@@ -25,8 +25,9 @@ from tests.scheduler import kit
 from tests.scheduler.planner import parsed, snapshot_of, trial_of
 from tests.scheduler.random_cluster import NAMESPACES, RandomCluster, thing
 
-PODS = int(os.environ.get("REGANG_DIFFERENTIAL_PODS", "400"))
+SEEDS = range(*map(int, os.environ.get("REGANG_DIFFERENTIAL_SEEDS", "0:5").split(":")))
 PODS_PER_CLUSTER = 80
+PODS = len(SEEDS) * PODS_PER_CLUSTER
 STORAGE_KINDS = {
     "StorageClass": storage.StorageClass,
     "PersistentVolume": storage.Volume,
@@ -147,7 +148,7 @@ def judge_cluster(oracle, seed):
 @pytest.mark.timeout(180 + PODS // 4)
 def test_we_agree_with_kube_scheduler_on_whether_each_pod_fits_each_node(oracle):
     seen, disagreements = Counter(), []
-    for seed in range(PODS // PODS_PER_CLUSTER):
+    for seed in SEEDS:
         for pod, theirs, ours in judge_cluster(oracle, seed):
             for node, blockers in ours.items():
                 seen.update(["pairs", *(blockers if len(blockers) == 1 else ())])

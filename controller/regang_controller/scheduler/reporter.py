@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _WRITERS = 8
 _PAUSE_WHILE_BINDING = 0.4
 _LONGEST_DELAY = 30.0
+_DELAY_PER_POD = 0.1
 _MESSAGE_LIMIT = 1024
 
 
@@ -58,13 +59,15 @@ class Reporter:
     def waits(self, gang: Gang, report: Report) -> None:
         """A new blocker is told at once. New figures are told ever less often while they churn."""
         story = self.stories.setdefault(gang, _Story(report))
-        growing = len(report.pods) > len(story.latest.pods)
+        growing, was = len(report.pods) > len(story.latest.pods), story.latest.reason
         story.latest, told = report, story.published
         quiet_for = time.monotonic() - story.published_at
         if report.reason == WAITING_FOR_GANG:
             # A gang whose members keep coming will soon be complete, and need never be written to.
-            wait = max(story.delay - quiet_for, 1)
-            if growing and story.timer:
+            entering = was != WAITING_FOR_GANG
+            delay = 0 if entering else min(story.delay, _DELAY_PER_POD * len(report.pods))
+            wait = max(delay - quiet_for, 1)
+            if (growing or entering) and story.timer:
                 story.timer.cancel()
                 story.timer = None
         elif (
