@@ -92,7 +92,9 @@ def _plugin(w: Workspace) -> Iterator[Row]:
     yield "Plugin's start to listening", _spread(starts)
 
     hold = {"name": "hold", "suspend": {}}
-    others = ({"name": f"t{n}", "container": scenes.container("x" * 4000)} for n in range(_TEMPLATES))
+    others = (
+        {"name": f"t{n}", "container": scenes.container("x" * 4000)} for n in range(_TEMPLATES)
+    )
     owner = w.api.create(scenes.workflow("calls", hold, *others))["metadata"]
     w.api.wait("Workflow", "calls", lambda found: found["status"]["startedAt"])
     http = httpx.Client(headers={"Authorization": "Bearer secret"}, trust_env=False, timeout=30)
