@@ -30,7 +30,7 @@ def train() -> None:
     print("training")
 
 
-def _gang(name: str) -> Object:
+def gang_workflow(name: str) -> Object:
     shared = {
         "replicas": GANG_SIZE,
         "image": "trainer",
@@ -72,7 +72,7 @@ class Load:
     def submit(self, kind: str) -> str:
         name = next(self._names[kind])
         self.unsettled.add(name)
-        self.workflows[name] = _step(name) if kind == "step" else _gang(name)
+        self.workflows[name] = _step(name) if kind == "step" else gang_workflow(name)
         return self._stage.submit(self.workflows[name])
 
     def tick(self) -> None:

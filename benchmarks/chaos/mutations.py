@@ -38,7 +38,7 @@ MUTATIONS = (
         ("outage",),
         {"step": 1},
         "admission/entries.py",
-        {'{"rejected": _REJECTED}': '{"rejected": "false"}', 'f"!({_REJECTED})"': '"true"'},
+        {"{_REJECTED} || ": ""},
     ),
     Mutation(
         "every-failure-is-error",

@@ -1,6 +1,11 @@
 """Through real Argo: what goes on while every replica is down, and what waits."""
 
+from benchmarks.chaos.load import gang_workflow
+from benchmarks.chaos.programs import attempt_of
+from regang_controller.gangs.causes import STOPPED_FOR
+from regang_controller.gangs.wiring import RANK
 from regang_sandbox.nodes import outcomes
+from regang_sandbox.nodes.worker import STOP_SECONDS
 from regang_sandbox.waiting import until
 from regang_sandbox.workspace import steps
 from tests.workflows import (
@@ -66,3 +71,33 @@ def test_only_a_rejection_waits_for_regang(argo):
 
     argo.regang.start()
     assert phases(argo.finished("rejected")) == ["Error", "Succeeded"]
+
+
+def test_a_rejected_gang_is_retried_though_its_survivors_end_while_regang_is_down(argo):
+    argo.nodes.add("a", "b", "c", "d")
+    argo.enable_plugin()
+    argo.sandbox.simulator.resend_seconds = 1
+    first_causes = {"steps-rejected": REJECTION, "steps-buggy": "exit 1"}
+
+    def member_fate(pod):
+        if not attempt_of(pod).endswith("(0)"):
+            return None
+        is_first = pod["metadata"]["annotations"][RANK] == "0"
+        return first_causes[workflow_of(pod)] if is_first else "sleep infinity"
+
+    def survivors():
+        found = [p for p in argo.api.list("Pod") if STOPPED_FOR in p["metadata"]["annotations"]]
+        return found if len(found) == 4 else None
+
+    argo.pods.on_start(member_fate)
+    for name in first_causes:
+        slow_to_stop = gang_workflow(name)
+        slow_to_stop["spec"]["podMetadata"] = {"annotations": {STOP_SECONDS: "999"}}
+        argo.submit(slow_to_stop)
+    stopped = until(survivors, "the survivors to be told to stop")
+    argo.regang.stop()
+    for pod in sorted(stopped, key=workflow_of, reverse=True):
+        argo.pods.end(pod, outcomes.DEADLINE_EXCEEDED)
+    assert argo.finished("steps-buggy")["status"]["phase"] == "Failed"
+    argo.regang.start()
+    assert argo.finished("steps-rejected")["status"]["phase"] == "Succeeded"

@@ -8,6 +8,7 @@ from regang.api import names
 from regang.api.policy import PolicySpec
 from regang.kube.reshaped import VERDICT_ENTRY
 from regang_controller.admission.certificates import Authority
+from regang_controller.gangs.causes import STOPPED_FOR
 from regang_controller.settings import Settings
 
 Json = dict[str, Any]
@@ -21,10 +22,14 @@ def _marked(pod: str) -> str:
     return f"(has({statuses}) && {statuses}.exists(c, c.name == '{VERDICT_ENTRY}'))"
 
 
-def _node_name_matches(pattern: str) -> str:
-    annotations, key = "object.metadata.annotations", f"'{names.ARGO_NODE_NAME}'"
+def _annotation_matches(name: str, pattern: str) -> str:
+    annotations, key = "object.metadata.annotations", f"'{name}'"
     present = f"has({annotations}) && {key} in {annotations}"
     return f"{present} && {annotations}[{key}].matches(r'{pattern}')"
+
+
+def _node_name_matches(pattern: str) -> str:
+    return _annotation_matches(names.ARGO_NODE_NAME, pattern)
 
 
 _HAS_MESSAGE = "(has(object.status.message) && object.status.message != '')"
@@ -36,12 +41,18 @@ _FAILING = {
     "has-a-strategy": _node_name_matches(r"\([0-9]+\)"),
 }
 _REJECTED = (
-    f"{_HAS_MESSAGE} && !has(object.metadata.deletionTimestamp)"
+    f"{_HAS_MESSAGE}"
     " && (object.status.message.startsWith('Pod was rejected') || has(object.status.reason)"
     " && object.status.reason.matches('^(UnexpectedAdmissionError|OutOf.*)$'))"
     " && oldObject.status.phase != 'Running' && (!has(oldObject.status.containerStatuses)"
     " || oldObject.status.containerStatuses.all(c, has(c.state.waiting)))"
 )
+# One such pod that read Failed would cost its step, or its whole gang, the retry that we meant.
+_ENDED_BY_US = (
+    _annotation_matches(STOPPED_FOR, '"infrastructure":true') + " || has(object.status.conditions)"
+    " && object.status.conditions.exists(c, has(c.reason) && c.reason.startsWith('Regang'))"
+)
+_MAY_WAIT = f"!has(object.metadata.deletionTimestamp) && ({_REJECTED} || {_ENDED_BY_US})"
 _UNFINISHED_STEP = {"matchLabels": {names.ARGO_COMPLETED: "false"}}
 
 
@@ -104,7 +115,7 @@ def desired(
             "rejections",
             "rejections",
             status,
-            _FAILING | {"rejected": _REJECTED},
+            _FAILING | {"may-wait": _MAY_WAIT},
             failurePolicy="Fail" if reachable else "Ignore",
             timeoutSeconds=STATUS_TIMEOUT,
         ),
@@ -112,7 +123,7 @@ def desired(
             "failures",
             "failures",
             status,
-            _FAILING | {"not-rejected": f"!({_REJECTED})"},
+            _FAILING | {"may-not-wait": f"!({_MAY_WAIT})"},
             timeoutSeconds=STATUS_TIMEOUT,
         ),
     ]
