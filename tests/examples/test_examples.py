@@ -6,11 +6,21 @@ from pathlib import Path
 
 import pytest
 import yaml
+from hera.workflows import DAG, Steps, Workflow, models
 
 from regang_sandbox.nodes import outcomes
 from regang_sandbox.workspace import steps
 from tests.gangs import staging
-from tests.gangs.scenes import members, running, variables, wait_until_nothing_is_held
+from tests.gangs.scenes import (
+    FIRST_TRY_HANGS,
+    members,
+    of_workflow,
+    running,
+    variables,
+    wait_until_nothing_is_held,
+    workflow,
+)
+from tests.install.test_manual import blocks
 
 FOLDER = Path(__file__).parents[2] / "examples"
 
@@ -56,10 +66,7 @@ def plugin_gang(w):
 
 @scene
 def torchrun_resumes_on_the_same_claim(w):
-    volume = {"accessModes": ["ReadWriteMany"], "capacity": {"storage": "10Gi"}}
-    volume["nfs"] = {"server": "nfs.invalid", "path": "/"}
-    kind = {"apiVersion": "v1", "kind": "PersistentVolume"}
-    w.api.create(kind | {"metadata": {"name": w.namespace}, "spec": volume})
+    w.add_volume()
     w.pods.on_start(lambda pod: "[ $REGANG_ATTEMPT = 1 ] || sleep infinity; echo 0.1 > /work/loss")
     name = submit(w, "03_torchrun_checkpoint")
     w.pods.end(running(w, 4)[3], outcomes.evicted())
@@ -81,6 +88,56 @@ def mpi_ends_with_its_launcher(w):
     w.pods.end(launcher, 0)
     assert w.phases(name) == ("Succeeded", ["Succeeded"])
     wait_until_nothing_is_held(w)
+
+
+@scene
+def the_manuals_decorator_survives_a_loss_in_steps_and_in_a_dag(w):
+    source = w.sandbox.folder / "manual.py"
+    source.write_text(blocks("gangs.md", "python")[0])
+    train = runpy.run_path(str(source))["train"]
+    w.enable_plugin()
+    w.api.create(
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": "work"},
+            "spec": w.add_volume(),
+        }
+    )
+    store = {"store": "s3: {bucket: models, endpoint: s3.invalid}"}
+    w.api.create(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "s3"}, "data": store}
+    )
+    fields = {
+        "arguments": {"nodes": 4},
+        "artifact_repository_ref": models.ArtifactRepositoryRef(config_map="s3", key="store"),
+    }
+    data = models.Artifact(name="data", raw=models.RawArtifact(data="rows"))
+    w.pods.on_start(lambda pod: FIRST_TRY_HANGS)
+    for name, group in {"steps": Steps, "dag": DAG}.items():
+        with Workflow(name=name, entrypoint="main", **fields) as built, group(name="main"):
+            train(arguments=[data, {"lr": 0.1}])
+        w.submit(built.to_dict())
+    for name in ("steps", "dag"):
+        w.pods.end(running(w, 4, of_workflow(name))[0], outcomes.evicted())
+
+    for name in ("steps", "dag"):
+        phase, phases = w.phases(name)
+        assert (phase, sorted(phases)) == ("Succeeded", ["Error"] * 4 + ["Succeeded"] * 4)
+        nodes = w.finished(name)["status"]["nodes"].values()
+        (whole,) = (n for n in nodes if n["displayName"] == "train")
+        assert [each["name"] for each in whole["outputs"]["artifacts"]] == ["model"]
+
+
+@scene
+def the_manuals_yaml_runs(w):
+    w.enable_plugin()
+    for number, block in enumerate(blocks("gangs.md", "yaml")):
+        w.submit(workflow(f"wf-{number}", *yaml.safe_load(block)))
+    for number in range(3):
+        assert w.phases(f"wf-{number}")[0] == "Succeeded"
+        ranks = [variables(pod)["REGANG_RANK"] for pod in members(w, of_workflow(f"wf-{number}"))]
+        assert ranks == ["0", "1", "2", "3"]
 
 
 test = scene.test()

@@ -2,6 +2,7 @@
 
 from regang_sandbox.nodes.outcomes import Exit
 from regang_sandbox.waiting import until
+from tests.workflows import workflow as workflow
 
 GPU = "nvidia.com/gpu"
 ON_ERROR = {"retryPolicy": "OnError", "limit": "2"}
@@ -43,15 +44,6 @@ def step_gang(size, script="sleep infinity", **dag):
     loop = {"name": "member", "template": "member", "withSequence": {"count": size}}
     member = {"name": "member", "metadata": {"labels": labels}, "container": container(script)}
     return {"name": "train", "dag": {"tasks": [loop]}, **dag}, member
-
-
-def workflow(name, *templates, **spec):
-    return {
-        "apiVersion": "argoproj.io/v1alpha1",
-        "kind": "Workflow",
-        "metadata": {"name": name},
-        "spec": {"entrypoint": templates[0]["name"], "templates": list(templates), **spec},
-    }
 
 
 def status_when(w, name, test):

@@ -61,6 +61,14 @@ class Stage(Workspace):
         self.nodes.add(*names, **{"gpus": 1} | shape, labels=labels, taints=[mine])
         return {"nodeSelector": labels, "tolerations": [mine]}
 
+    def add_volume(self):
+        """A volume that all nodes share. Returns the spec of a claim that it satisfies."""
+        size, modes = {"storage": "10Gi"}, {"accessModes": ["ReadWriteMany"]}
+        spec = modes | {"capacity": size, "nfs": {"server": "nfs.invalid", "path": "/"}}
+        kind = {"apiVersion": "v1", "kind": "PersistentVolume"}
+        self.api.create(kind | {"metadata": {"name": self.namespace}, "spec": spec})
+        return modes | {"resources": {"requests": size}}
+
     def phases(self, workflow):
         """The workflow's phase once it has ended, and those of its steps."""
         ended = self.finished(workflow)

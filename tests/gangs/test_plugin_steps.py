@@ -128,13 +128,7 @@ def members_inherit_from_the_workflow_and_pass_restricted(w):
     }
     toleration = {"key": "gpu", "operator": "Exists"}
     mounts = [{"name": name, "mountPath": f"/{name}"} for name in ("work", "cache")]
-    claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
-    volume = claim | {"capacity": {"storage": "1Gi"}, "nfs": {"server": "nfs.invalid", "path": "/"}}
-    del volume["resources"]
-    w.api.create(
-        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": w.namespace}}
-        | {"spec": volume}
-    )
+    claim = w.add_volume()
     pods = {"spec": {"containers": [container("true", volumeMounts=mounts)]}}
     submit(
         w,
