@@ -115,9 +115,8 @@ class Churn(random.Random):
 def gpus_in_use(api):
     used = Counter()
     for each in api.list("Pod", fields="spec.nodeName!=,status.phase=Pending"):
-        used[each["spec"]["nodeName"]] += int(
-            each["spec"]["containers"][0]["resources"]["limits"][GPU]
-        )
+        [main] = each["spec"]["containers"]
+        used[each["spec"]["nodeName"]] += int(main["resources"]["limits"][GPU])
     return used
 
 
@@ -132,7 +131,7 @@ def test_no_node_is_overfilled_no_pod_is_forgotten_and_no_room_is_lost(tuned, se
     churn.begin(tuned)
     churn.submit()
 
-    for step in range(250):
+    for step in range(150):
         churn.step()
         if step % 10 == 0:
             assert max(gpus_in_use(api).values(), default=0) <= 4

@@ -89,6 +89,17 @@ def test_nothing_is_reserved_for_what_could_never_fit(tuned):
     assert bound(api, create(api, [pod("small")])) == ["big0"]
 
 
+def test_nothing_is_reserved_for_a_member_that_only_its_own_gang_is_in_the_way_of(tuned):
+    api = tuned.api
+    add_nodes(tuned, 1, 8)
+    elastic = create(api, gang("elastic", [6, 6], size=1))
+    bound(api, elastic[:1])
+
+    waiting(api, create(api, [pod("patient", 8)]), RESERVED)
+
+    assert RESERVED not in waiting(api, elastic[1:])
+
+
 def test_a_deleted_gang_gives_its_reservation_back(tuned):
     api = tuned.api
     add_nodes(tuned, 2)

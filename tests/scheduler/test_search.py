@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from regang_controller.scheduler.planning.demand import Topology
 from regang_controller.scheduler.planning.search import Outcome
 from tests.builders import node
-from tests.scheduler.kit import gang, name_of, pod
+from tests.scheduler.kit import add_nodes, create, gang, name_of, pod, waiting
 from tests.scheduler.planner import plan, snapshot_of, trial_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -199,12 +199,24 @@ def test_a_large_gang_that_cannot_fit_is_proved_so_without_giving_up(rule):
     assert len(plan(snapshot, pods[1:])) == size - 1
 
 
-def test_the_search_gives_up_on_a_hard_case_and_leaves_no_trace():
+def hard_case():
+    """Even sizes can never fill nodes of odd size, which no bound notices."""
     chance = random.Random(1)
-    # Even sizes can never fill nodes of odd size, which no bound notices.
     gpus = [2 * chance.randint(100, 200) for _ in range(60)]
     sizes = [sum(gpus) // 20 | 1] * 19
-    sizes.append(sum(gpus) - sum(sizes))
+    return gpus, [*sizes, sum(gpus) - sum(sizes)]
+
+
+def test_a_gang_is_told_when_the_search_gave_up(cluster):
+    gpus, sizes = hard_case()
+    for index, size in enumerate(sizes):
+        add_nodes(cluster, 1, size, f"n{index}-")
+
+    waiting(cluster.api, create(cluster.api, gang("hard", gpus)), "gave up at its limit")
+
+
+def test_the_search_gives_up_on_a_hard_case_and_leaves_no_trace():
+    gpus, sizes = hard_case()
     snapshot = snapshot_of([machine(i, size) for i, size in enumerate(sizes)])
 
     assert plan(snapshot, gang("hard", gpus)) is Outcome.GAVE_UP

@@ -15,6 +15,7 @@ from regang_controller.scheduler.gang import Gang
 from regang_controller.scheduler.holds import Hold, Holds, Purpose
 from regang_controller.scheduler.inbox import Inbox
 from regang_controller.scheduler.planning.demand import Demand
+from regang_controller.scheduler.planning.occupancy import Resident
 from regang_controller.scheduler.planning.reservation import (
     end_in_time,
     expected_start,
@@ -120,7 +121,7 @@ class Reservations:
             return None
         del self._demands[gang]
         yield from self._holds.lift(lambda owner, _: owner in rivals)
-        places = yield from room_to_reserve(snapshot.occupancy, snapshot.floor, demand)
+        places = yield from self.room_for(gang, demand)
         began = gang.reserved_at or now
         guess = began + self._settings.reserve_after
         start = expected_start(snapshot.occupancy, places, now, guess)
@@ -136,6 +137,11 @@ class Reservations:
         self._holds.put(held, Hold.of(Purpose.RESERVATION, demand.priority, places, start))
         metrics.RESERVED.inc(len(places))
         return gang
+
+    def room_for(self, gang: Gang, demand: Demand) -> Steps[list[Resident]]:
+        snapshot = self._snapshot
+        bound = [snapshot.residents[uid] for uid in gang.active if uid in snapshot.residents]
+        return room_to_reserve(snapshot.occupancy, snapshot.floor, demand, bound)
 
     def _forget_application(self, gang: Gang) -> None:
         if self._demands.pop(gang, None):

@@ -18,7 +18,6 @@ from regang_controller.scheduler.planning.demand import Demand, Members, demand_
 from regang_controller.scheduler.planning.diagnosis import Diagnosis, diagnose
 from regang_controller.scheduler.planning.placement import place
 from regang_controller.scheduler.planning.preemption import Eviction
-from regang_controller.scheduler.planning.reservation import room_to_reserve
 from regang_controller.scheduler.planning.search import Budget, Outcome
 from regang_controller.scheduler.planning.steps import Steps
 from regang_controller.scheduler.planning.trial import Trial
@@ -117,23 +116,22 @@ class Turn:
             nominated = yield from self._evict(trial, evictions, eviction)
             message += ". Pods of lower priority are being evicted to make room"
         else:
-            yield from self._keep_room(demand, roll, shortage)
+            yield from self._keep_room(demand, shortage)
         note = state.reservations.note(gang)
         blocker = diagnosis.blockers, outcome, bool(note), frozenset(nominated.items())
         self._report(declarations.UNSCHEDULABLE, message + note, blocker, nominated)
         claims = any(batch.volumes.marks for batch in demand.batches)
         state.waiting.add(gang, shortage, sociable=trial.order_matters, claims=claims)
 
-    def _keep_room(self, demand: Demand, roll: Roll, shortage: Shortage | None) -> Steps[None]:
-        state, gang, snapshot = self._state, self._gang, self._state.snapshot
+    def _keep_room(self, demand: Demand, shortage: Shortage | None) -> Steps[None]:
+        state, gang = self._state, self._gang
         if shortage is None or shortage.for_good:
             state.ready.note_futile(gang.key.namespace)
         if shortage and shortage.for_good:
             state.reservations.withdraw(gang)
         elif gang.partial_since is not None:
             state.reservations.withdraw(gang)
-            bound = [snapshot.residents[pod.metadata.uid] for pod in roll.bound]
-            places = yield from room_to_reserve(snapshot.occupancy, snapshot.floor, demand, bound)
+            places = yield from state.reservations.room_for(gang, demand)
             self._hold = Hold.of(Purpose.RESERVATION, demand.priority, places)
         elif again := state.reservations.apply(gang, demand, self._now):
             self._alarms.append(again)

@@ -24,7 +24,7 @@ def is_permanent(pod: Pod) -> bool:
 
 
 def room_to_reserve(
-    occupancy: Occupancy, floor: Occupancy, demand: Demand, staying: Iterable[Resident] = ()
+    occupancy: Occupancy, floor: Occupancy, demand: Demand, staying: Iterable[Resident]
 ) -> Steps[list[Resident]]:
     """The gang's places on the nodes that are closest to being free; none if it could never fit.
 
