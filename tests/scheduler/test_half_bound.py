@@ -6,7 +6,7 @@ from regang_sandbox.api import ApiError
 from regang_sandbox.nodes.outcomes import Rejection
 from regang_sandbox.waiting import until
 from tests.scheduler import kit
-from tests.scheduler.kit import add_nodes, bound, create, foreign, gang, pod, waiting
+from tests.scheduler.kit import add_nodes, bound, create, gang, pod, waiting
 from tests.scheduler.random_cluster import thing
 from tests.workflows import has_our_taint, record_of
 
@@ -97,25 +97,6 @@ def test_after_a_restart_a_half_bound_gang_is_completed_first_or_else_rolled_bac
     assert kit.condition(ended, "DisruptionTarget")["reason"] == "RegangHalfBound"
     waiting(api, unlucky[1:], "1 of 2 pods exist", "WaitingForGang")
     assert kit.untouched(api, lucky)
-
-
-def test_a_gang_that_lacks_several_members_keeps_each_node_that_comes_free(tuned):
-    api = tuned.api
-    add_nodes(tuned, 3)
-    members = gang("train", [1] * 5, size=3)
-    bound(api, create(api, members[:3]))
-    nodes = kit.nodes_of(api, members[1:3])
-    intruders = create(api, [foreign(f"intruder-{node}", node) for node in nodes])
-    kit.set_phase(api, members[1:3], "Failed")
-    lone = create(api, [pod("lone")])
-    waiting(api, create(api, members[3:]), "1 bound, and 0 of the other 2 pods fit")
-
-    kit.delete(api, intruders[:1])
-    kit.catch_up(api)
-    kit.delete(api, intruders[1:])
-
-    assert sorted(bound(api, members[3:])) == sorted(nodes)
-    waiting(api, lone)
 
 
 def test_a_member_that_loses_the_race_for_a_node_is_replaced_and_the_node_not_blamed(tuned):

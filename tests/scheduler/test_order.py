@@ -110,6 +110,25 @@ def test_a_replacement_is_bound_after_another_member_has_succeeded(cluster):
     bound(api, create(api, [replacement]))
 
 
+def test_a_gang_that_lacks_several_members_keeps_each_node_that_comes_free(cluster):
+    api = cluster.api
+    add_nodes(cluster, 3)
+    members = gang("train", [1] * 5, size=3)
+    bound(api, create(api, members[:3]))
+    nodes = kit.nodes_of(api, members[1:3])
+    intruders = create(api, [foreign(f"intruder-{node}", node) for node in nodes])
+    kit.set_phase(api, members[1:3], "Failed")
+    lone = create(api, [pod("lone")])
+    waiting(api, create(api, members[3:]), "1 bound, and 0 of the other 2 pods fit")
+
+    kit.delete(api, intruders[:1])
+    kit.catch_up(api)
+    kit.delete(api, intruders[1:])
+
+    assert sorted(bound(api, members[3:])) == sorted(nodes)
+    waiting(api, lone)
+
+
 def test_failed_trials_leave_no_trace_on_later_decisions(cluster):
     api = cluster.api
     add_nodes(cluster, 2, 8)
