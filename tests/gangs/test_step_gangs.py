@@ -338,4 +338,19 @@ def a_namespace_without_the_plugins_rights_is_told_why_names_do_not_resolve(w):
     w.argo_cli("terminate", "wf")
 
 
+@scene
+def gangs_that_split_the_parallelism_do_not_wait_for_each_other_for_ever(w):
+    def member(label):
+        labels = {"regang.io/gang": label, "regang.io/gang-size": "2"}
+        return {"name": label, "metadata": {"labels": labels}, "container": container("true")}
+
+    tasks = [{"name": f"t{index}", "template": label} for index, label in enumerate("abab")]
+    dag = {"name": "main", "dag": {"tasks": tasks, "failFast": False}}
+    w.submit(workflow("wf", dag, member("a"), member("b"), parallelism=2))
+    ended = steps(w.finished("wf"))
+    phases = {tuple(node["phase"] for node in ended if node["templateName"] == t) for t in "ab"}
+    assert phases == {("Succeeded", "Succeeded"), ("Failed", "Failed")}
+    assert any("2 incomplete gangs hold all 2 pods" in node.get("message", "") for node in ended)
+
+
 test = scene.test()

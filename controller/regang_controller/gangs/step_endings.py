@@ -1,12 +1,16 @@
 """What a Workflow says about the end of a gang of steps, beyond what its pods show. Pure."""
 
+from collections import defaultdict
+from collections.abc import Callable
+
 from regang.api import attempts, names
 from regang.api.gang import MAX_SIZE, Cause
 from regang.kube import reshaped
+from regang.kube.meta import Key
 from regang.kube.pods import Pod
 from regang_controller.argo import definitions
 from regang_controller.gangs import wiring
-from regang_controller.gangs.admission import step_of, without_attempt
+from regang_controller.gangs.admission import step_gang, step_of, without_attempt
 from regang_controller.gangs.workflows import ENDED_BADLY, Node, Workflow
 
 
@@ -89,6 +93,28 @@ def argos_word(
                 message=f"step {node.name}: {node.message}",
             )
     return None
+
+
+def stalemate(
+    workflow: Workflow | None, key: Key, unbound: Callable[[], list[Pod]], now: float
+) -> Cause | None:
+    """Where incomplete gangs fill the workflow's parallelism, the one with fewest pods yields."""
+    if workflow is None or not (limit := workflow.in_force.parallelism):
+        return None
+    gangs: defaultdict[Key | None, list[Pod]] = defaultdict(list)
+    for pod in unbound():
+        gangs[step_gang(pod)].append(pod)
+    stuck = {gang: len(pods) for gang, pods in gangs.items() if len(pods) < size_of(pods[0])}
+    if len(stuck) < 2 or sum(stuck.values()) < limit:
+        return None
+    if key != min(stuck, key=lambda gang: (stuck[gang], gang)):
+        return None
+    message = (
+        f"gang {gangs[key][0].metadata.labels[names.GANG]}: {len(stuck)} incomplete gangs hold all "
+        f"{limit} pods that parallelism allows: raise it, or run the gangs one after another"
+    )
+    # Not the program's failure, and a retry finds the others out of its way.
+    return Cause(at=int(now), infrastructure=True, rule="parallelism", message=message)
 
 
 def _is_member(workflow: Workflow, node: Node, label: str) -> bool:

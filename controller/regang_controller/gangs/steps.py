@@ -33,10 +33,12 @@ class StepGangs:
         self._services = services
         self._workflows = workflows
         self._members: Index[Key, Pod] = Index(step_gang)
+        self._unbound: Index[str, Pod] = Index(_waits_in_workflow)
         self._vanished: dict[Key, dict[str, Pod]] = {}
         self._rewirings = Allowance(_REWIRINGS)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self._unbound.update(old, new)
         for key in self._members.update(old, new):
             if new:
                 self._vanished.get(key, {}).pop(new.metadata.name, None)
@@ -86,6 +88,9 @@ class StepGangs:
                 settled = step_endings.argos_word(workflow, members[0], current, size, now)
             if current and not (settled or failed):
                 await self._go_on_without_the_done(workflow, current, size)
+                settled = step_endings.stalemate(
+                    workflow, key, lambda: self._unbound[owner.uid], now
+                )
             due = await self._replacements(key[0], owner, failed)
             counts = Counts(minimum=size, running=intact, failed=len(failed), due=due)
             if not settled and not (failed and decide(counts).final):
@@ -172,6 +177,14 @@ class StepGangs:
 
     def _warn(self, pod: Pod, reason: str, message: str) -> None:
         self._term.events.emit(resources.PODS, pod.metadata, reason, message)
+
+
+def _waits_in_workflow(pod: Pod) -> str | None:
+    """The Workflow's uid, for a member that is meant to get a node and has none."""
+    if pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp or _is_stopped(pod):
+        return None
+    owner = pod.owner("Workflow") if step_gang(pod) else None
+    return owner.uid if owner else None
 
 
 def _is_stopped(pod: Pod) -> bool:
