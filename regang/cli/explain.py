@@ -10,7 +10,7 @@ import msgspec
 
 from regang.api import gang as gang_api
 from regang.api import names
-from regang.cli import evidence, files, terminal
+from regang.cli import evidence, files, taints, terminal
 from regang.cli.target import Target, file_option, object_name, output_option, targeted
 from regang.cli.views import verdicts
 from regang.cli.views.attempts import Attempt, Story
@@ -77,6 +77,7 @@ async def _read(client: "Client", namespace: str, name: str) -> tuple[Workflow, 
         ),
     )
     pods = [p for p in listed or () if (ref := p.owner("Workflow")) is None or ref.uid == uid]
+    await taints.name_in_messages(client, pods)
     known = {pod.metadata.uid: verdicts.recorded(pod) for pod in pods}
     unjudged = [pod for pod in pods if known[pod.metadata.uid] is None]
     logs = await evidence.log_tails(client, unjudged)

@@ -38,6 +38,13 @@ class Toleration(Slim):
     value: str = ""
     effect: str = ""
 
+    def tolerates(self, key: str, value: str, effect: str) -> bool:
+        return (
+            self.effect in ("", effect)
+            and self.key in ("", key)
+            and (self.operator == "Exists" or self.value == value)
+        )
+
 
 class NodeSelectorTerm(Slim):
     match_expressions: tuple[Requirement, ...] = ()

@@ -38,13 +38,13 @@ def member(api, gang, index, size, gpus=8):
     return api.create(pod)
 
 
-def kubeconfig_with(workspace, rules):
+def kubeconfig_with(workspace, rules, name="limited"):
     """For an account of the workspace's that has just these rights, in its own namespace."""
     api, rbac = workspace.api, "rbac.authorization.k8s.io"
-    head = {"apiVersion": f"{rbac}/v1", "metadata": {"name": "limited"}}
+    head = {"apiVersion": f"{rbac}/v1", "metadata": {"name": name}}
     api.create(head | {"apiVersion": "v1", "kind": "ServiceAccount"})
     api.create(head | {"kind": "Role", "rules": rules})
-    role = {"apiGroup": rbac, "kind": "Role", "name": "limited"}
-    subjects = [{"kind": "ServiceAccount", "name": "limited"}]
+    role = {"apiGroup": rbac, "kind": "Role", "name": name}
+    subjects = [{"kind": "ServiceAccount", "name": name}]
     api.create(head | {"kind": "RoleBinding", "roleRef": role, "subjects": subjects})
-    return workspace.sandbox.control_plane.kubeconfig_for(workspace.namespace, "limited")
+    return workspace.sandbox.control_plane.kubeconfig_for(workspace.namespace, name)

@@ -106,6 +106,18 @@ def test_what_blocks_a_waiting_gang(ran):
     assert "    waiting: " in run("explain", "large", "-n", ran.namespace, on=ran).stdout
 
 
+def test_a_private_taint_is_named_to_those_who_may_list_nodes(ran):
+    ran.nodes.add("c", inert=True, taints=[{"key": "example.com/falcon", "effect": "NoSchedule"}])
+
+    def explained(on):
+        return run("explain", "large", "-n", ran.namespace, "-o", "json", on=on).stdout
+
+    until(lambda: "Not tolerated: example.com/falcon" in explained(ran), "the taint's key")
+    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]
+    tenants_view = explained(kubeconfig_with(ran, rules, "tenant"))
+    assert "a taint that" in tenants_view and "falcon" not in tenants_view
+
+
 def test_the_verdict_outlasts_the_pod(ran):
     until(lambda: not ran.api.list("Pod", labels=f"{names.ARGO_WORKFLOW}=swept"), "podGC")
     first, _ = attempts(ran, "swept")

@@ -37,7 +37,7 @@ def untolerated(
         taint
         for taint in taints or ()
         if (taint.effect == "PreferNoSchedule") == soft
-        and not any(_tolerates(toleration, taint) for toleration in tolerations)
+        and not any(toleration.tolerates(*taint) for toleration in tolerations)
     ]
 
 
@@ -68,14 +68,6 @@ def _evaluate(table: NodeTable, rules: NodeRules) -> NodeFit:
         reluctance += ~_matching_term(table, preferred.preference) * preferred.weight
     allowed = np.logical_and.reduce([passes for _, passes in checks])
     return NodeFit(checks, allowed, selected, tolerated, reluctance)
-
-
-def _tolerates(toleration: Toleration, taint: Taint) -> bool:
-    return (
-        toleration.effect in ("", taint.effect)
-        and toleration.key in ("", taint.key)
-        and (toleration.operator == "Exists" or toleration.value == taint.value)
-    )
 
 
 def _matching_term(table: NodeTable, term: NodeSelectorTerm) -> Mask:
