@@ -101,6 +101,10 @@ class Proxy:
         return self._dice.choice(list(MISHAPS)) if self._dice.random() < self.error_rate else None
 
     async def _handle(self, replica: int, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            body = await request.read()
+        except (aiohttp.ClientError, ConnectionError):
+            return web.Response(status=400)
         self._note_write(replica, request)
         if request.headers.get("Authorization", "").removeprefix("Bearer ") in self.retired_tokens:
             self._count("401")
@@ -110,7 +114,6 @@ class Proxy:
             self._count(MISHAPS[mishap])
             return _refusal(mishap)
         with suppress(aiohttp.ClientError, ConnectionError):
-            body = await request.read()
             if (ambush := self.ambush) and request.path.endswith("/binding"):
                 pod, node = request.path.split("/")[-2], json.loads(body)["target"]["name"]
                 if status := await ambush.hold(pod, node):

@@ -65,6 +65,18 @@ def _time_limit(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=seconds)
 
 
+class _FencedBody(aiohttp.BytesPayload):
+    """Checks again at the last moment, since connecting may have taken any length of time."""
+
+    def __init__(self, content: bytes, check: Callable[[], None]) -> None:
+        super().__init__(content)
+        self._check = check
+
+    async def write_with_length(self, writer: Any, content_length: int | None) -> None:
+        self._check()
+        await super().write_with_length(writer, content_length)
+
+
 class Client:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
@@ -161,14 +173,16 @@ class Client:
         limit: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = {**await self._bearer.headers(), "Content-Type": content_type}
+        data: Any = None if body is None else msgspec.json.encode(body)
         if self._before_write and method != "GET":
             self._before_write()
+            data = data and _FencedBody(data, self._before_write)
         try:
             async with self._session.request(
                 method,
                 self._credentials.server + path,
                 params=params,
-                data=None if body is None else msgspec.json.encode(body),
+                data=data,
                 headers=headers,
                 timeout=limit,
                 server_hostname=self._credentials.tls_server_name,

@@ -52,3 +52,24 @@ def test_a_leader_that_loses_its_lease_can_write_no_more(kube):
     assert kube.api.find("ConfigMap", "before")
     assert not kube.api.find("ConfigMap", "after")
     assert kube.api.get("Lease", "regang")["spec"]["holderIdentity"] == "another"
+
+
+def test_a_write_is_dropped_if_the_lease_runs_out_while_it_connects(kube):
+    checks = []
+
+    def fence():
+        checks.append(None)
+        if len(checks) == 2:
+            raise ApiError(0, "no longer sure of being the leader")
+
+    async def scenario():
+        async with Client(credentials.load(str(kube.kubeconfig))) as client:
+            fenced, maps = client.fenced(fence), resources.CONFIG_MAPS.path(kube.namespace)
+            with pytest.raises(ApiError) as refusal:
+                await fenced.create(maps, {"metadata": {"name": "late"}})
+            assert refusal.value.transient
+            await fenced.create(maps, {"metadata": {"name": "in-time"}})
+
+    asyncio.run(scenario())
+    assert kube.api.find("ConfigMap", "in-time")
+    assert not kube.api.find("ConfigMap", "late")
