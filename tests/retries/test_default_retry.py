@@ -75,7 +75,7 @@ def switch_on(workspace, **settings):
 def run(module_argo):
     for template in TEMPLATES:
         module_argo.api.create(template)
-    module_argo.nodes.add("a", "b", "c")
+    module_argo.nodes.add("a", "b", "c", gpus=64)
     module_argo.pods.on_start(fate)
     switch_on(module_argo)
     for definition in (NESTED, *(definition for definition, _ in ONCE.values())):

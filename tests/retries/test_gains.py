@@ -87,7 +87,8 @@ def run(module_argo):
             workflows.append(shape | {"metadata": {"name": name}})
     for template in (LIBRARY, WIDE):
         module_argo.api.create(template)
-    module_argo.nodes.add(*(f"node-{index}" for index in range(10)))
+    # Room for all on any node: a retry that lost a race with kube-scheduler would run a third time.
+    module_argo.nodes.add(*(f"node-{index}" for index in range(10)), gpus=64)
     module_argo.pods.on_start(lambda pod: faults[workflow_of(pod)] if is_first_try(pod) else None)
     module_argo.sandbox.simulator.resend_seconds = 0.5
     for each in workflows:
@@ -112,7 +113,7 @@ def test_each_family_is_retried_elsewhere_and_the_message_names_the_node(run, fa
 @pytest.mark.parametrize("shape", [shape["metadata"]["name"] for shape in SHAPES])
 def test_each_way_of_writing_it_runs_exactly_twice(run, shape, fault):
     finished = run.finished(f"{shape}-{fault}")
-    assert phases(finished) == ["Error", "Succeeded"]
+    assert phases(finished) == ["Error", "Succeeded"], [n.get("message") for n in steps(finished)]
     assert finished["status"]["phase"] == "Succeeded"
 
 

@@ -75,7 +75,7 @@ def fate(pod):
 
 @pytest.fixture(scope="module")
 def run(module_argo):
-    module_argo.nodes.add("a", "b", "c", "d")
+    module_argo.nodes.add("a", "b", "c", "d", gpus=64)
     module_argo.pods.on_start(fate)
     for each in WORKFLOWS:
         module_argo.submit(each)
