@@ -1,1 +1,1 @@
-"""A seeded chaos run: `python -m benchmarks.chaos`. tests/chaos runs it for a minute."""
+"""A seeded chaos run: `python -m benchmarks.chaos`. See docs/faults.md."""

@@ -20,7 +20,7 @@ FAULTS = {
 @pytest.fixture(scope="module")
 def report(tools, argo_tools, tmp_path_factory):
     with Sandbox() as sandbox:
-        run = Run(sandbox, Plan())
+        run = Run(sandbox, Plan(seed=3))
         try:
             return run.play()
         finally:
