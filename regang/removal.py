@@ -8,6 +8,7 @@ from regang.kube import resources
 from regang.kube.client import Client, tolerating
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
+from regang.recreation import recreate
 
 # Longer than the API server and the controller need to notice that the webhooks are gone.
 _SETTLE = 1.0
@@ -27,10 +28,8 @@ async def uninstall(client: Client, namespace: str, say: Callable[[str], None]) 
                 say(f"cleared node {node.metadata.name}")
     while waiting := await _waiting_retries(client):
         for pod in waiting:
-            # A schedulerName cannot be changed. Argo recreates a Pending pod and spends no retry.
-            unchanged = {"preconditions": {"resourceVersion": pod.metadata.resource_version}}
-            with tolerating(404, 409):
-                await client.request("DELETE", resources.PODS.path(*pod.key), unchanged)
+            # A schedulerName cannot be changed.
+            if await recreate(client, pod):
                 say(f"handed {'/'.join(pod.key)} back to kube-scheduler")
     say(f"Argo now behaves as stock; the controller in namespace {namespace} can be deleted")
 

@@ -19,6 +19,7 @@ from regang_controller import serving
 from regang_controller.admission import app as webhooks
 from regang_controller.admission.identity import Identity
 from regang_controller.admission.registration import Registrar
+from regang_controller.admission.returned import Returned
 from regang_controller.argo.prospects import Prospects
 from regang_controller.cluster import Cluster, Term
 from regang_controller.election import Election
@@ -71,8 +72,9 @@ class _Replica:
         self.registrar = Registrar(cluster, self.identity)
         self.prospects = Prospects(client)
         self.witnesses = Witnesses(cluster)
+        self.returned = Returned()
         self.ready = asyncio.Event()
-        app = webhooks.build(cluster, self.identity, self.election, self.prospects)
+        app = webhooks.build(cluster, self.identity, self.election, self.prospects, self.returned)
         self.webhooks = serving.Server(app, settings.host, settings.port, self.identity.tls)
         self.probes = serving.Server(
             serving.probes(self.ready), settings.host, settings.metrics_port
@@ -107,6 +109,7 @@ class _Replica:
             )
             handlers.enter_context(cluster.pods.subscribe(cluster.judge.on_pod))
             handlers.enter_context(cluster.pods.subscribe(self.witnesses.on_pod))
+            handlers.enter_context(cluster.pods.subscribe(self.returned.on_pod))
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.identity.run(self.registrar.trusts))
                 # A replica that wins at once need list only once.

@@ -31,6 +31,7 @@ GANG_ENDED = "GangEnded"
 TAINT = "status-taint.cluster-autoscaler.kubernetes.io/regang"
 
 ARGO_WORKFLOW = "workflows.argoproj.io/workflow"
+ARGO_FINALIZER = "workflows.argoproj.io/status"
 ARGO_COMPLETED = "workflows.argoproj.io/completed"
 ARGO_COMPONENT = "workflows.argoproj.io/component"
 ARGO_NODE_NAME = "workflows.argoproj.io/node-name"

@@ -17,6 +17,7 @@ from regang.api import names
 from regang.kube.errors import ApiError
 from regang_controller.admission import entries, status, steering, workflows
 from regang_controller.admission.identity import Identity
+from regang_controller.admission.returned import Returned
 from regang_controller.argo.prospects import Prospects
 from regang_controller.cluster import Cluster
 from regang_controller.election import Election
@@ -55,13 +56,17 @@ class _Unavailable(Exception):
 
 
 def build(
-    cluster: Cluster, identity: Identity, election: Election, prospects: Prospects
+    cluster: Cluster,
+    identity: Identity,
+    election: Election,
+    prospects: Prospects,
+    returned: Returned,
 ) -> FastAPI:
     async def on_status(pod: Json, old: Json) -> None:
         await status.reshape(cluster, prospects, pod, old)
 
     async def on_retry(pod: Json, _old: Json) -> None:
-        steering.steer(cluster, pod, leader_alive=election.leader_alive)
+        steering.steer(cluster, pod, returned, leader_alive=election.leader_alive)
 
     async def on_member(pod: Json, _old: Json) -> None:
         gangs.wire(pod, enforced=cluster.policies.enforces(pod["metadata"]["namespace"]))

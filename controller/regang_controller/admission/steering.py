@@ -7,6 +7,7 @@ import msgspec
 from regang.api import attempts, names
 from regang.api.membership import gang_key
 from regang.kube.pods import Pod
+from regang_controller.admission.returned import Returned
 from regang_controller.cluster import Cluster
 from regang_controller.scheduler import support
 
@@ -14,7 +15,7 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _NODES_NAMED = 16
 
 
-def steer(cluster: Cluster, raw: dict[str, Any], *, leader_alive: bool) -> None:
+def steer(cluster: Cluster, raw: dict[str, Any], returned: Returned, *, leader_alive: bool) -> None:
     pod = msgspec.convert(raw, Pod)
     if not (
         attempts.is_step(pod)
@@ -24,7 +25,7 @@ def steer(cluster: Cluster, raw: dict[str, Any], *, leader_alive: bool) -> None:
         return
     if pod.spec.node_name or pod.spec.scheduler_name in cluster.settings.scheduler_names:
         return
-    if leader_alive and _ours_to_place(cluster, pod):
+    if leader_alive and pod not in returned and _ours_to_place(cluster, pod):
         raw["spec"]["schedulerName"] = names.SCHEDULER
         raw["metadata"]["labels"][names.STEERED] = "true"
     elif failed_on := cluster.avoidance.nodes_for(pod)[-_NODES_NAMED:]:

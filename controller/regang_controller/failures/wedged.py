@@ -8,10 +8,10 @@ from prometheus_client import Counter
 
 from regang.api import health, names
 from regang.kube import resources
-from regang.kube.client import tolerating
 from regang.kube.meta import Key, Object, epoch, timestamp
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
+from regang.recreation import recreate
 from regang.verdict import Verdict, classify, never_started
 from regang_controller.cluster import Term
 from regang_controller.failures import scope
@@ -102,12 +102,7 @@ class WedgedPods:
             failure := self._witnesses.testimony(pod, verdict, now)
         ):
             self._health.report(pod.spec.node_name, failure)
-        # With a grace period, the kubelet would report it Failed first. A pod that has changed
-        # since we looked may have started.
-        unchanged = {"uid": pod.metadata.uid, "resourceVersion": pod.metadata.resource_version}
-        options = {"gracePeriodSeconds": 0, "preconditions": unchanged}
-        with tolerating(404, 409):
-            await self._term.client.request("DELETE", resources.PODS.path(*pod.key), options)
+        if await recreate(self._term.client, pod):
             _RECREATED.labels(verdict.rule).inc()
             self._tell(pod, f"{verdict.summary}. regang deleted the pod so that it starts afresh")
 

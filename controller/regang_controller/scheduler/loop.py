@@ -31,7 +31,13 @@ async def run(term: Term) -> None:
         async with asyncio.TaskGroup() as tasks:
             for cache in watches.caches:
                 tasks.create_task(cache.run())
-            for part in (state.binder, state.reporter, state.endings, state.provisioning):
+            for part in (
+                state.binder,
+                state.reporter,
+                state.endings,
+                state.handing_back,
+                state.provisioning,
+            ):
                 tasks.create_task(part.run())
             for cache in watches.caches:
                 await cache.synced()

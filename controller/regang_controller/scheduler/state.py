@@ -10,6 +10,7 @@ from regang_controller.scheduler.declarations import PodGroup
 from regang_controller.scheduler.endings import Endings
 from regang_controller.scheduler.fair_queue import FairQueue
 from regang_controller.scheduler.gang import Gang
+from regang_controller.scheduler.handing_back import HandingBack
 from regang_controller.scheduler.holds import Holds
 from regang_controller.scheduler.inbox import Inbox
 from regang_controller.scheduler.planning.reservation import is_permanent
@@ -18,6 +19,7 @@ from regang_controller.scheduler.planning.table import Facts
 from regang_controller.scheduler.provisioning import Errand, Provisioning
 from regang_controller.scheduler.reporter import Reporter
 from regang_controller.scheduler.reservations import Reservations
+from regang_controller.scheduler.rivals import Rivals
 from regang_controller.scheduler.snapshot import Snapshot
 from regang_controller.scheduler.strays import Strays
 from regang_controller.scheduler.waiting import Waiting
@@ -35,6 +37,9 @@ class State:
         self.gangs: dict[GangKey, Gang] = {}
         self.groups: dict[GangKey, PodGroup] = {}
         self.strays = Strays()
+        self.rivals = Rivals()
+        self.retries: dict[Gang, None] = {}
+        """The steered retries that wait for room, until a rival comes."""
         self.ready = FairQueue()
         self.waiting = Waiting()
         self.errands: dict[Gang, tuple[list[Errand], int, float]] = {}
@@ -46,6 +51,7 @@ class State:
         self.binder = Binder(term.client, self.inbox.ring)
         self.reporter = Reporter(term, lambda: self.binder.busy)
         self.endings = Endings(term)
+        self.handing_back = HandingBack(term)
         self.provisioning = Provisioning(term.client)
 
     def is_ours(self, pod: Pod) -> bool:
@@ -59,11 +65,16 @@ class State:
         self.snapshot.on_pod(uid, new)
         if new is None or new.finished:
             self.endings.doomed.pop(uid, None)
+            if self.rivals and old and old.spec.node_name and not old.finished:
+                self.rivals.note_room(old.spec.node_name, self.clock())
         if self.is_ours(pod):
             self._on_member(uid, old, new, assumed=assumed)
             return
         if pod.status.nominated_node_name or uid in self.holds.by_owner:
             self.holds.on_foreign_pod(uid, new)
+        if self.rivals.on_pod(uid, new):
+            for retry in self.retries:
+                self.wake(retry)
         for key in self.strays.on_pod(old, new):
             if (gang := self.gangs.get(key)) and gang.unbound:
                 self.wake(gang)
@@ -71,6 +82,8 @@ class State:
     def on_node(self, name: str, facts: Facts | None) -> None:
         for gang in self.reservations.on_node(name):
             self.wake(gang)
+        if self.rivals:
+            self.rivals.note_room(name, self.clock())
         self.snapshot.on_node(name, facts)
 
     def on_group(self, source: Source, old: PodGroup | None, new: PodGroup | None) -> None:
@@ -104,6 +117,7 @@ class State:
         self.reservations.withdraw(gang)
         self.holds.put(gang, None)
         self.errands.pop(gang, None)
+        self.retries.pop(gang, None)
         self.reporter.forget(gang)
         gang.reserved_at = None
 

@@ -87,7 +87,10 @@ class Turn:
         outcome = yield from place(trial, Budget())
         bound = False
         if outcome is not Outcome.FITS:
-            yield from self._no_room(trial, roll, outcome)
+            if not self._hands_back(members):
+                yield from self._no_room(trial, roll, outcome)
+        elif state.rivals and (yield from self._lets_rivals_go_first(trial)):
+            self._hold = state.holds.by_owner.get(gang)
         elif errands := provisioning.errands_of(trial, state.snapshot.storage):
             yield from self._provision(trial, errands)
         else:
@@ -104,6 +107,37 @@ class Turn:
         return hold.purpose is Purpose.RESERVATION and reservations.gives_way(
             owner, hold, self._gang, members.pending, self._now
         )
+
+    @property
+    def _nominated(self) -> bool:
+        hold = self._state.holds.by_owner.get(self._gang)
+        return hold is not None and hold.purpose is Purpose.NOMINATION
+
+    def _hands_back(self, members: Members) -> bool:
+        """A retry that waited here behind every rival would be worse off than with stock Argo."""
+        state, pod = self._state, members.pending[0]
+        if self._gang.key.source is not Source.ALONE or names.STEERED not in pod.metadata.labels:
+            return False
+        state.retries[self._gang] = None
+        if self._nominated or not pod.owner("Workflow") or not state.rivals.want(pod.devices()):
+            return False
+        state.settle(self._gang)
+        state.handing_back.queue.add((pod.key, pod.metadata.uid))
+        return True
+
+    def _lets_rivals_go_first(self, trial: Trial) -> Steps[bool]:
+        """Not on room that we have cleared, nor for pods that we would only have to evict."""
+        rivals, snapshot = self._state.rivals, self._state.snapshot
+        ends = {p.row: rivals.head_start_on(snapshot.table.names[p.row]) for p in trial.placed}
+        rows = [row for row, end in ends.items() if end > self._now]
+        if not rows or self._nominated:
+            return False
+        moves = yield from trial.undo()
+        if (yield from rivals.fit_on(snapshot.occupancy, rows, trial.demand.priority)):
+            self._alarms.append(min(ends[row] for row in rows))
+            return True
+        yield from trial.redo(moves)
+        return False
 
     def _no_room(self, trial: Trial, roll: Roll, outcome: Outcome) -> Steps[None]:
         state, gang, demand = self._state, self._gang, trial.demand

@@ -11,9 +11,10 @@ from regang_controller.scheduler.planning.node_filters import node_fit
 from regang_controller.scheduler.planning.occupancy import Occupancy
 from regang_controller.scheduler.planning.shapes import NodeRules
 from regang_controller.scheduler.planning.steps import Steps
+from regang_controller.scheduler.planning.table import Counts
 from regang_controller.scheduler.snapshot import Changes, Snapshot
 
-_EVERY_PRIORITY = -(2**31)
+EVERY_PRIORITY = -(2**31)
 
 
 class Slot(NamedTuple):
@@ -24,9 +25,12 @@ class Slot(NamedTuple):
     counting_from: int
 
     def supply(self, occupancy: Occupancy) -> Steps[int]:
+        return int((yield from self.by_node(occupancy)).sum())
+
+    def by_node(self, occupancy: Occupancy) -> Steps[Counts]:
         yield from occupancy.prepare_usage([name for name, _ in self.requests], self.counting_from)
         allowed = node_fit(occupancy.table, self.rules).allowed
-        return int(slots(occupancy, self.requests, self.counting_from)[allowed].sum())
+        return slots(occupancy, self.requests, self.counting_from) * allowed
 
 
 class Shortage(NamedTuple):
@@ -40,7 +44,7 @@ class Shortage(NamedTuple):
 
 def shortage_of(snapshot: Snapshot, demand: Demand) -> Steps[Shortage | None]:
     outranks = min(snapshot.occupancy.priorities, default=demand.priority) < demand.priority
-    counting_from = demand.priority if demand.may_preempt and outranks else _EVERY_PRIORITY
+    counting_from = demand.priority if demand.may_preempt and outranks else EVERY_PRIORITY
     spare = sum(len(batch.pods) for batch in demand.batches) - demand.needed
     alike: defaultdict[Slot, list[int]] = defaultdict(lambda: [0, 0])
     for batch in demand.batches:
@@ -50,7 +54,7 @@ def shortage_of(snapshot: Snapshot, demand: Demand) -> Steps[Shortage | None]:
     for slot, (optional, required) in alike.items():
         wanted = required + max(optional - spare, 0)
         if (yield from slot.supply(snapshot.occupancy)) < wanted:
-            ever = slot._replace(counting_from=_EVERY_PRIORITY)
+            ever = slot._replace(counting_from=EVERY_PRIORITY)
             if (yield from ever.supply(snapshot.floor)) < wanted:
                 return Shortage(slot, wanted, for_good=True)
             found = found or Shortage(slot, wanted, for_good=False)

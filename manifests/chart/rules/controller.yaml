@@ -2,7 +2,7 @@
 - apiGroups: [""]
   resources: [pods, nodes, namespaces]
   verbs: [get, list, watch]
-# Record verdicts. Delete wedged pods, and on removal the retries that wait for our scheduler.
+# Record verdicts. Have Argo recreate wedged pods, and the retries that go back to kube-scheduler.
 - apiGroups: [""]
   resources: [pods]
   verbs: [patch, delete]

@@ -1,0 +1,35 @@
+"""Returning a steered retry to kube-scheduler, which can queue it fairly beside its own pods."""
+
+import logging
+
+from regang.kube.meta import Key
+from regang.kube.resources import PODS
+from regang.recreation import recreate
+from regang_controller.cluster import Term
+from regang_controller.workqueue import WorkQueue
+
+log = logging.getLogger(__name__)
+
+_WHY = "other pods wait for the same devices, so Argo will recreate this one for kube-scheduler"
+
+
+class HandingBack:
+    def __init__(self, term: Term) -> None:
+        self._term = term
+        self.queue: WorkQueue[tuple[Key, str]] = WorkQueue("handing-back", self._carry_out)
+
+    async def run(self) -> None:
+        await self.queue.run(workers=4)
+
+    async def _carry_out(self, wanted: tuple[Key, str]) -> None:
+        key, uid = wanted
+        pod = self._term.cluster.pods.get(*key)
+        if pod is None or pod.metadata.uid != uid:
+            return
+        if pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp:
+            return
+        if await recreate(self._term.client, pod):
+            log.info("%s: %s", "/".join(key), _WHY)
+            self._term.events.emit(PODS, pod.metadata, "HandedBack", _WHY, warning=False)
+        else:
+            self.queue.add_after(wanted, 0.5)
