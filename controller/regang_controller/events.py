@@ -48,7 +48,8 @@ class Recorder:
             return
         self._latest[subject] = (message, now)
         self._latest.move_to_end(subject)
-        if len(self._latest) > _BACKLOG:
+        stale = now - _REPEAT_AFTER
+        while len(self._latest) > _BACKLOG or next(iter(self._latest.values()))[1] < stale:
             self._latest.popitem(last=False)
         if self._count < _BACKLOG:
             self._count += 1
