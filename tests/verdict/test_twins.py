@@ -32,6 +32,7 @@ LOW = "The node was low on resource: {}. Threshold quantity: 1Gi, available: 500
 USING = "Container main was using {}, request is {}, has larger consumption of memory. "
 REBOOTED = exited(255, reason="Unknown")
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered\n"
+EMISSARY = 'level=INFO msg="sub-process exited" argo=true error="<nil>"\nError: exit status 1\n'
 NVML = "Failed to initialize NVML: Unknown Error\n"
 READMISSION = {"reason": REJECTED["reason"], "message": REJECTION}
 DEADLINE = {"reason": "DeadlineExceeded", "message": "Pod was active on the node longer than..."}
@@ -152,6 +153,7 @@ INFRASTRUCTURE = {
     ],
     "device-unhealthy": [with_device(scene(exited(139), gpus=0), "claim:gpu/one", "Unhealthy")],
     "gpu-ecc-error": [
+        prints(ECC + EMISSARY),
         prints(ECC + "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n"),
         prints(ECC + "[rank2]: RuntimeError: Connection reset by peer\n"),
         prints(ECC + "RuntimeError: CUDA error: an illegal memory access was encountered\n"),
@@ -256,6 +258,7 @@ USER = {
         scene(exited(65), others={"init": None, "wait": None, "supervisor": exited(1)}),
     ],
     "peer-lost": [
+        prints("RuntimeError: Connection closed by peer\n" + EMISSARY),
         prints("Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE)"),
         prints("DistBackendError: NCCL error: remote process exited\nChildFailedError: "),
         prints("RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer", gpus=0),
@@ -281,6 +284,7 @@ USER = {
         prints(LOW.format("memory")),
         prints(HOOK + "nvidia-container-cli: initialization error: nvml error: driver not loaded"),
         prints(ECC, gpus=0),
+        prints(ECC + "Error: no such dataset\n" + EMISSARY),
         prints(NVML, gpus=0),
         prints(NVML + "Traceback (most recent call last):\nKeyError: 'labels'\n"),
         prints(NVML + "RuntimeError: mat1 and mat2 shapes cannot be multiplied\n"),
