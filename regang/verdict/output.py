@@ -9,7 +9,7 @@ import re2
 # Every repetition is bounded, since the workload writes this text.
 _EXCEPTION = re.compile(r"\b[A-Z]\w{0,60}(?:Error|Exception)(?::|$)|^panic: |^Error: ")
 # Argo's emissary wraps the program, and ends every failed one's log with such lines.
-_EMISSARY = re.compile(r'^Error: (?:exit status \d{1,3}|signal: [a-z ()]{1,60})$|argo(?:=|":)true')
+_EMISSARY = re.compile(r'^Error: exit status -?\d{1,3}$|argo(?:=|":)true')
 _ONLY_MENTIONS = re.compile(
     r"\b(?:Assertion|Attribute|Index|Key|Name|Syntax|Type|Value)Error\b|^E? +assert "
     r"|\b(?:[Nn]o|0|if|whether) (?:an? |the )?(?:uncorrectable|GPU (?:is|has))"

@@ -8,6 +8,7 @@ from regang.kube import resources
 from regang.kube.errors import ApiError
 from regang.kube.meta import Key, Object, Owner
 from regang.kube.pods import Pod
+from regang.recreation import recreate
 from regang_controller.argo import definitions
 from regang_controller.cluster import Term
 from regang_controller.gangs import causes, step_endings, stopping, wiring
@@ -151,8 +152,8 @@ class StepGangs:
             if wiring.SERVICE in meta.labels or meta.deletion_timestamp or not declared:
                 continue
             if pod.status.phase == "Pending" and self._rewirings.allows((key, meta.name)):
-                await stopping.delete(self._client, pod)
-                self._rewirings.spend((key, meta.name), meta.uid)
+                if await recreate(self._client, pod):
+                    self._rewirings.spend((key, meta.name), meta.uid)
             else:
                 self._warn(
                     pod, "GangNotWired", "regang's webhook never saw this pod: it has no rank"
