@@ -157,3 +157,15 @@ def test_a_node_cannot_write_the_status_of_another_nodes_pod(kube):
         kube.api.as_node("b").patch("Pod", "p", failed, sub="status")
     assert kube.api.get("Pod", "p")["status"]["phase"] == "Pending"
     kube.api.as_node("a").patch("Pod", "p", failed, sub="status")
+
+
+def test_a_pod_that_ended_before_it_was_bound_is_not_started(kube):
+    kube.nodes.add("a")
+    started = []
+    kube.pods.on_start(lambda pod: started.append(pod["metadata"]["name"]))
+    start(kube, "ended", node="", schedulerName="by-hand")
+    kube.api.patch("Pod", "ended", {"status": {"phase": "Failed"}}, sub="status")
+    kube.api.bind("ended", "a")
+    start(kube, "next")
+    status(kube, "next", "Running")
+    assert started == ["next"]

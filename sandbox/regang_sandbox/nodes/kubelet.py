@@ -10,6 +10,7 @@ from regang_sandbox.api import Object
 from regang_sandbox.nodes import admission, outcomes, statuses
 from regang_sandbox.nodes.connection import STRATEGIC
 from regang_sandbox.nodes.faults import Fault
+from regang_sandbox.nodes.statuses import is_terminal
 from regang_sandbox.nodes.worker import Worker
 
 if TYPE_CHECKING:
@@ -72,6 +73,10 @@ class Kubelet:
         active = [worker for worker in self.workers.values() if worker.active]
         used: Counter[str] = sum((worker.requests for worker in active), Counter())
         worker = self.workers[pod["metadata"]["uid"]] = Worker(self._simulator, pod)
+        if is_terminal(pod["status"]):
+            # A bind may land on a pod that has ended meanwhile. No kubelet admits or starts it.
+            worker.start(None)
+            return
         refusal = admission.refuse_for_fault(worker.requests, used, self.fault)
         if overcommit := admission.refuse_for_room(worker.requests, used, self._capacity):
             self._simulator.overcommits.append([pod, *(other.pod for other in active)])
