@@ -9,14 +9,16 @@ from regang_controller import logs, settings
 def main() -> None:
     chosen = settings.parse()
     logs.configure(chosen.log_level)
-    # Few of our objects form cycles, and the default of 700 costs 0.1 s of every start.
-    gc.set_threshold(20_000)
+    # What the imports make lives for ever: scanning it would slow the start and pause webhooks.
+    gc.disable()
     # Imported late, so that a mistyped flag is answered at once.
     import uvloop
 
     from regang.kube import credentials
     from regang_controller import replica
 
+    gc.freeze()
+    gc.enable()
     try:
         found = credentials.load(chosen.kubeconfig)
     except credentials.CredentialsError as error:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import gc
 import logging
 import signal
 import time
@@ -43,8 +42,6 @@ async def run(settings: Settings, credentials: Credentials) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    # What the imports made lives for ever; scanning it would pause the webhooks.
-    gc.freeze()
     async with Client(credentials) as client:
         await _Replica(settings, client).run(stop)
 
