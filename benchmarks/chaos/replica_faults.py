@@ -20,6 +20,9 @@ from regang_sandbox.workspace import Workspace
 
 REJECTED_IN_OUTAGE = "rejections while both replicas were down"
 
+_AMBUSHES = 20
+_AMBUSH_SECONDS = 15
+
 
 class ReplicaFaults:
     def __init__(
@@ -149,11 +152,17 @@ class ReplicaFaults:
         def caught() -> list[str]:
             return [node for g, node in ambush.held.copy().items() if g in self._ledger.half_bound]
 
-        ambush = self._proxy.ambush = self._call(lambda: Ambush(gang_of))
-        self._load.submit(form)
-        yield from wait(caught, "a gang to be half-bound")
-        self._ledger.counts["gangs caught between two binds"] += 1
-        return caught()[0]
+        for _ in range(_AMBUSHES):
+            ambush = self._proxy.ambush = self._call(lambda: Ambush(gang_of))
+            self._load.submit(form)
+            yield from pause(_AMBUSH_SECONDS, caught)
+            if nodes := caught():
+                self._ledger.counts["gangs caught between two binds"] += 1
+                return nodes[0]
+            # A node's fault may have ended the one bound member. Its peers' held binds would
+            # then keep their gang and their room for ever, and no other gang would come.
+            self._answer_ambush(None)
+        raise TimeoutError(f"no gang was half-bound in {_AMBUSHES} ambushes")
 
     def _answer_ambush(self, status: int | None) -> None:
         if ambush := self._proxy.ambush:
