@@ -73,7 +73,7 @@ class Bench:
             shown = outline_of(status) if is_terminal(status) else [status["phase"]]
             return sorted(map(str, shown)), disruptions, "deletionTimestamp" in pod["metadata"]
 
-        pods = [p for p in self.history[name] if not p or p["status"]["phase"] != "Pending"]
+        pods = [p for p in self.history[name] if not p or not is_passing(p["status"])]
         return [step for step, _ in groupby(map(milestone, pods))]
 
     def assert_alike(self, pods):
@@ -81,6 +81,15 @@ class Bench:
         for pod in pods.values():
             until(lambda n=pod: not (p := self.history[n][-1]) or is_terminal(p["status"]), pod)
         assert self.milestones(pods[SIMULATED]) == self.milestones(pods[REAL])
+
+
+def init_state(status):
+    return next((entry["state"] for entry in status.get("initContainerStatuses", ())), {})
+
+
+def is_passing(status):
+    """A busy kubelet may report a rejected pod's `init` as waiting before it gives it up."""
+    return status["phase"] == "Pending" or "waiting" in init_state(status)
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +156,8 @@ def test_rejections_are_alike_on_both_nodes(bench, healthy, asked):
     for node in BOTH:
         assert bench.workspace.finished(f"refused-{node}")["status"]["phase"] == "Failed"
         until(
-            lambda n=node: "conditions" in bench.history[pods[n]][-1]["status"], "a fuller status"
+            lambda n=node: "terminated" in init_state(bench.history[pods[n]][-1]["status"]),
+            "a fuller status",
         )
     bench.assert_alike(pods)
     assert "Pod was rejected" in bench.history[pods[REAL]][-1]["status"]["message"]
