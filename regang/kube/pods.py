@@ -69,6 +69,10 @@ class Pod(Object):
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
+    @property
+    def awaits_node(self) -> bool:
+        return not (self.spec.node_name or self.finished or self.metadata.deletion_timestamp)
+
     def condition(self, kind: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == kind), None)
 

@@ -182,7 +182,7 @@ class StepGangs:
 
 def _waits_in_workflow(pod: Pod) -> str | None:
     """The Workflow's uid, for a member that is meant to get a node and has none."""
-    if pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp or _is_stopped(pod):
+    if not pod.awaits_node or _is_stopped(pod):
         return None
     owner = pod.owner("Workflow") if step_gang(pod) else None
     return owner.uid if owner else None

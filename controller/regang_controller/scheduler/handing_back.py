@@ -24,9 +24,7 @@ class HandingBack:
     async def _carry_out(self, wanted: tuple[Key, str]) -> None:
         key, uid = wanted
         pod = self._term.cluster.pods.get(*key)
-        if pod is None or pod.metadata.uid != uid:
-            return
-        if pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp:
+        if pod is None or pod.metadata.uid != uid or not pod.awaits_node:
             return
         if await recreate(self._term.client, pod):
             log.info("%s: %s", "/".join(key), _WHY)

@@ -68,8 +68,7 @@ class Holds:
     def on_foreign_pod(self, uid: str, pod: Pod | None) -> None:
         """To take the room that another scheduler has cleared would make it evict again."""
         hold = None
-        waits = pod and not (pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp)
-        if pod and waits and (node := pod.status.nominated_node_name):
+        if pod and pod.awaits_node and (node := pod.status.nominated_node_name):
             place = self._snapshot.resident_for(pod, node)
             hold = Hold.of(Purpose.NOMINATION, pod.spec.priority, [place])
         self.put(uid, hold)

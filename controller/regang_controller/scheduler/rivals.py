@@ -68,7 +68,7 @@ class Rivals:
 
 
 def _likeness(pod: Pod) -> _Likeness | None:
-    if pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp:
+    if not pod.awaits_node:
         return None
     condition = pod.condition("PodScheduled")
     if condition is None or condition.reason != UNSCHEDULABLE:

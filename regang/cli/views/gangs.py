@@ -60,7 +60,7 @@ def concerns_us(pod: Pod) -> bool:
     """A member of a gang, or a lone pod, such as a retry, that waits for our scheduler."""
     if pod.spec.scheduler_name != names.SCHEDULER:
         return False
-    return _waits(pod) or membership.gang_key(pod) is not None
+    return pod.awaits_node or membership.gang_key(pod) is not None
 
 
 def blocker(pod: Pod) -> str:
@@ -127,10 +127,6 @@ def _of_pods(key: membership.GangKey, members: Sequence[Pod]) -> GangView:
 
 
 def _blocker_of(members: Sequence[Pod]) -> str:
-    waiting = [member for member in members if _waits(member)]
+    waiting = [member for member in members if member.awaits_node]
     answered = (member for member in waiting if member.condition("PodScheduled"))
     return blocker(next(answered, waiting[0])) if waiting else ""
-
-
-def _waits(pod: Pod) -> bool:
-    return not (pod.spec.node_name or pod.finished or pod.metadata.deletion_timestamp)
