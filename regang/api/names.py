@@ -27,6 +27,9 @@ HEALTH = "regang.io/health"
 # The `status.reason` of a member that was stopped before it had a node.
 GANG_ENDED = "GangEnded"
 
+# Starts the reason of every DisruptionTarget condition that is regang's own.
+ENDED_BY_REGANG = "Regang"
+
 # The one prefix that Cluster Autoscaler strips from a node group's template.
 TAINT = "status-taint.cluster-autoscaler.kubernetes.io/regang"
 

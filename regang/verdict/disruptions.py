@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from regang.api import names
 from regang.kube.meta import Condition, epoch
 from regang.kube.pods import Pod
 from regang.verdict import containers
@@ -12,7 +13,6 @@ from regang.verdict.containers import Exit
 
 BY_KUBELET = "TerminationByKubelet"
 BY_POD_GC = "DeletionByPodGC"
-BY_REGANG = "Regang"
 BY_KUEUE = "Kueue"
 BY_VOLCANO = "Volcano"
 
@@ -69,7 +69,7 @@ def _marked(condition: Condition, reason: str) -> Disruption:
 
 def _followed(pod: Pod, marked: Disruption, first: Exit | None) -> bool:
     """The condition is written ahead of an eviction, which may then never come."""
-    if pod.metadata.deletion_timestamp or marked.reason.startswith(BY_REGANG):
+    if pod.metadata.deletion_timestamp or marked.reason.startswith(names.ENDED_BY_REGANG):
         return True
     if marked.reason in (BY_KUBELET, BY_POD_GC):
         return True

@@ -50,7 +50,8 @@ _REJECTED = (
 # One such pod that read Failed would cost its step, or its whole gang, the retry that we meant.
 _ENDED_BY_US = (
     _annotation_matches(STOPPED_FOR, '"infrastructure":true') + " || has(object.status.conditions)"
-    " && object.status.conditions.exists(c, has(c.reason) && c.reason.startsWith('Regang'))"
+    " && object.status.conditions.exists(c, has(c.reason)"
+    f" && c.reason.startsWith('{names.ENDED_BY_REGANG}'))"
 )
 _MAY_WAIT = f"!has(object.metadata.deletionTimestamp) && ({_REJECTED} || {_ENDED_BY_US})"
 _UNFINISHED_STEP = {"matchLabels": {names.ARGO_COMPLETED: "false"}}

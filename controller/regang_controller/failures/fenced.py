@@ -105,7 +105,7 @@ class FencedPods:
         disrupted = {
             "type": "DisruptionTarget",
             "status": "True",
-            "reason": "RegangNodeFenced",
+            "reason": f"{names.ENDED_BY_REGANG}NodeFenced",
             "message": message,
             "lastTransitionTime": timestamp(self._cluster.clock()),
         }

@@ -3,6 +3,7 @@
 import logging
 from typing import Any, NamedTuple
 
+from regang.api import names
 from regang.kube.client import STRATEGIC, tolerating
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
@@ -15,8 +16,8 @@ log = logging.getLogger(__name__)
 
 # The reasons of the DisruptionTarget condition. Jobs' failure policies know the first.
 PREEMPTED = "PreemptionByScheduler"
-HALF_BOUND = "RegangHalfBound"
-TIMED_OUT = "RegangScheduleTimeout"
+HALF_BOUND = f"{names.ENDED_BY_REGANG}HalfBound"
+TIMED_OUT = f"{names.ENDED_BY_REGANG}ScheduleTimeout"
 
 _EVENT_REASONS = {PREEMPTED: "Preempted", HALF_BOUND: "HalfBound", TIMED_OUT: "ScheduleTimeout"}
 

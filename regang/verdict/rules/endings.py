@@ -1,5 +1,6 @@
 """Pods that the platform ended: for passing a limit of their own, or to suit itself."""
 
+from regang.api import names
 from regang.verdict import disruptions, matching
 from regang.verdict.matching import (
     disrupted,
@@ -16,7 +17,7 @@ LIMITS = (
         "ended-by-regang",
         Blame.CLUSTER,
         "regang ended the pod: its node was fenced, or its gang could not be completed",
-        disrupted(f"{disruptions.BY_REGANG}.*"),
+        disrupted(f"{names.ENDED_BY_REGANG}.*"),
         "regang ended the pod on node {node}: {disruption}",
     ),
     Rule(
