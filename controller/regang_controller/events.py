@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections import OrderedDict, deque
 from typing import Any
 
+from cachetools import TTLCache
 from prometheus_client import Counter
 
 from regang.api import names
@@ -13,6 +13,7 @@ from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.meta import Meta, timestamp
+from regang_controller.rota import Rota
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +26,8 @@ _MESSAGE_LIMIT = 1024
 class Recorder:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._due: OrderedDict[str, deque[dict[str, Any]]] = OrderedDict()
-        """By namespace. They take turns, so that no backlog holds up another's Events."""
-        self._count = 0
-        self._wanted = asyncio.Event()
-        self._latest: OrderedDict[tuple[str, str], tuple[str, float]] = OrderedDict()
+        self._due: Rota[dict[str, Any]] = Rota()
+        self._said: TTLCache[tuple[str, str], str] = TTLCache(_BACKLOG, _REPEAT_AFTER)
 
     def emit(
         self,
@@ -41,58 +39,36 @@ class Recorder:
         warning: bool = True,
     ) -> None:
         """Never blocks. A repeat of an object's last Event with that reason is left out."""
-        now = time.time()
-        subject = (about.uid, reason)
-        said, said_at = self._latest.get(subject, ("", 0.0))
-        if said == message and now - said_at < _REPEAT_AFTER:
+        if self._said.get((about.uid, reason)) == message:
             return
-        self._latest[subject] = (message, now)
-        self._latest.move_to_end(subject)
-        stale = now - _REPEAT_AFTER
-        while len(self._latest) > _BACKLOG or next(iter(self._latest.values()))[1] < stale:
-            self._latest.popitem(last=False)
-        if self._count < _BACKLOG:
-            self._count += 1
-        else:
+        self._said[about.uid, reason] = message
+        if len(self._due) >= _BACKLOG:
             _DROPPED.inc()
-            longest = max(self._due, key=lambda namespace: len(self._due[namespace]))
-            self._due[longest].pop()
-            if not self._due[longest]:
-                del self._due[longest]
-        self._wanted.set()
-        self._due.setdefault(about.namespace, deque()).append(
-            {
-                "metadata": {
-                    "name": f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}",
-                    "namespace": about.namespace or "default",
-                },
-                "involvedObject": {
-                    "apiVersion": kind.api_version,
-                    "kind": kind.kind,
-                    "namespace": about.namespace,
-                    "name": about.name,
-                    "uid": about.uid,
-                },
-                "type": "Warning" if warning else "Normal",
-                "reason": reason,
-                "message": message[:_MESSAGE_LIMIT],
-                "source": {"component": names.SCHEDULER},
-                "firstTimestamp": timestamp(now),
-                "lastTimestamp": timestamp(now),
-                "count": 1,
-            }
-        )
+            self._due.shed()
+        name, now = f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}", timestamp(time.time())
+        event = {
+            "metadata": {"name": name, "namespace": about.namespace or "default"},
+            "involvedObject": {
+                "apiVersion": kind.api_version,
+                "kind": kind.kind,
+                "namespace": about.namespace,
+                "name": about.name,
+                "uid": about.uid,
+            },
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:_MESSAGE_LIMIT],
+            "source": {"component": names.SCHEDULER},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self._due.put(about.namespace, name, event)
 
     async def run(self) -> None:
         while True:
-            await self._wanted.wait()
-            namespace, due = self._due.popitem(last=False)
-            event = due.popleft()
-            self._count -= 1
-            if due:
-                self._due[namespace] = due
-            elif not self._due:
-                self._wanted.clear()
+            await self._due.filled()
+            _, event = self._due.take()
             try:
                 path = resources.EVENTS.path(event["metadata"]["namespace"])
                 await self._client.create(path, event)

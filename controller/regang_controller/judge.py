@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import logging
-from collections import OrderedDict
 from collections.abc import Callable
+
+from cachetools import FIFOCache
 
 from regang.kube import resources
 from regang.kube.client import Client
@@ -33,7 +34,7 @@ class Judge:
         self._clock = clock
         self._evicted: set[str] = set()
         # Logs and not verdicts are kept, so that no call to the webhook can plant a conclusion.
-        self._tails: OrderedDict[tuple[str, str], str] = OrderedDict()
+        self._tails: FIFOCache[tuple[str, str], str] = FIFOCache(_REMEMBERED)
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         """Volcano marks its victim in the Ready condition, which the kubelet soon overwrites."""
@@ -79,8 +80,6 @@ class Judge:
             log.info("judging %s without its log: its last lines are too long", "/".join(pod.key))
             return
         self._tails[pod.metadata.uid, container] = tail[-_KEPT_BYTES:].decode(errors="replace")
-        if len(self._tails) > _REMEMBERED:
-            self._tails.popitem(last=False)
 
     @insisting(5)
     async def _fetch(self, pod: Pod, container: str) -> bytes:

@@ -2,13 +2,15 @@
 
 from collections.abc import Hashable
 
+from cachetools import FIFOCache
+
 _REMEMBERED = 10_000
 
 
 class Allowance:
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._spent: dict[Hashable, set[str]] = {}
+        self._spent: FIFOCache[Hashable, set[str]] = FIFOCache(_REMEMBERED)
 
     def allows(self, subject: Hashable) -> bool:
         return len(self._spent.get(subject, ())) < self._limit
@@ -16,5 +18,3 @@ class Allowance:
     def spend(self, subject: Hashable, pod_uid: str) -> None:
         """By uid, since a lagging cache has us delete one pod several times."""
         self._spent.setdefault(subject, set()).add(pod_uid)
-        if len(self._spent) > _REMEMBERED:
-            del self._spent[next(iter(self._spent))]

@@ -1,6 +1,6 @@
 """The nodes that each workflow's pods have failed on, which its later pods use last."""
 
-from collections import OrderedDict
+from cachetools import FIFOCache
 
 from regang.api import names
 from regang.kube.pods import Pod
@@ -17,15 +17,13 @@ def _lineage(pod: Pod) -> tuple[str, str]:
 
 class Avoidance:
     def __init__(self) -> None:
-        self._failed_on: OrderedDict[tuple[str, str], tuple[str, ...]] = OrderedDict()
+        self._failed_on: FIFOCache[tuple[str, str], tuple[str, ...]] = FIFOCache(_WORKFLOWS)
 
     def note(self, failed: Pod) -> None:
         lineage, node = _lineage(failed), failed.spec.node_name
         if lineage[1] and node:
             earlier = (name for name in self._failed_on.pop(lineage, ()) if name != node)
             self._failed_on[lineage] = (*earlier, node)[-_NODES_EACH:]
-            if len(self._failed_on) > _WORKFLOWS:
-                self._failed_on.popitem(last=False)
 
     def nodes_for(self, pod: Pod) -> tuple[str, ...]:
         """The most recent failure comes last."""

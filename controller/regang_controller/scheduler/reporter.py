@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
@@ -13,6 +13,7 @@ from regang.kube.meta import Key, Meta, timestamp
 from regang.kube.pods import Pod
 from regang.kube.resources import PODS
 from regang_controller.cluster import Term
+from regang_controller.rota import Rota
 from regang_controller.scheduler.declarations import WAITING_FOR_GANG
 from regang_controller.scheduler.gang import Gang
 
@@ -51,8 +52,7 @@ class Reporter:
         self._term = term
         self._binding = binding
         self.stories: dict[Gang, _Story] = {}
-        self._due: OrderedDict[str, OrderedDict[str, Gang]] = OrderedDict()
-        self._wanted = asyncio.Event()
+        self._due: Rota[Gang] = Rota()
         self._scheduled: deque[tuple[Meta, str]] = deque(maxlen=5000)
         self._news = asyncio.Event()
 
@@ -116,25 +116,14 @@ class Reporter:
             self._enqueue(gang, uid)
 
     def _enqueue(self, gang: Gang, uid: str) -> None:
-        self._due.setdefault(gang.key.namespace, OrderedDict())[uid] = gang
-        self._wanted.set()
-
-    def _next(self) -> tuple[str, Gang]:
-        """Namespaces take turns."""
-        namespace, due = self._due.popitem(last=False)
-        entry = due.popitem(last=False)
-        if due:
-            self._due[namespace] = due
-        return entry
+        self._due.put(gang.key.namespace, uid, gang)
 
     async def _write_conditions(self) -> None:
         while True:
-            self._wanted.clear()
-            if not self._due:
-                await self._wanted.wait()
+            await self._due.filled()
             await asyncio.sleep(_PAUSE_WHILE_BINDING if self._binding() else 0)
             if self._due:
-                uid, gang = self._next()
+                uid, gang = self._due.take()
                 try:
                     await self._write(gang, uid)
                 except ApiError as error:
