@@ -12,6 +12,7 @@ import regang_controller.replica  # noqa: F401 - registers every metric
 from hack import manifests
 from regang_controller import settings
 from regang_sandbox.api import read_documents
+from tests.install.test_manual import blocks
 
 CHART = manifests.MANIFESTS / "chart"
 EVERYTHING = [
@@ -40,6 +41,37 @@ def test_the_generated_files_are_current(tools):
 def test_helm_finds_no_fault_and_renders_the_same_bytes_twice(tools):
     subprocess.run([tools.helm, "lint", "--strict", CHART, *EVERYTHING], check=True)
     assert manifests.render(*EVERYTHING) == manifests.render(*EVERYTHING)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "named"),
+    [
+        ("mode=Observe", "mode"),
+        ("policy.Mode=Observe", "Mode"),
+        ("policy.mode=observe", "Observe"),
+        ("policy.quarantine.enable=false", "enable"),
+        ("argo.namespce=workflows", "namespce"),
+        ("plugin.namespaces=team-a", "array"),
+        ("image.tag=20250101", "string"),
+    ],
+)
+def test_a_mistyped_value_stops_helm_before_it_installs_anything(tools, mistake, named):
+    """Helm creates the Deployment even if the policy is refused, and that would enforce."""
+    command = [tools.helm, "template", CHART, f"--set={mistake}"]
+    refusal = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "schema" in refusal
+    assert named in refusal
+
+
+def test_the_schema_takes_the_manuals_policy_and_free_form_values(tools, tmp_path):
+    (example,) = blocks("policy.md", "yaml")
+    spec = yaml.safe_load(example)["spec"]
+    controller = {"nodeSelector": {"pool": "cpu"}, "resources": {"limits": {"cpu": 2}}}
+    values = {"policy": spec | {"deadNodeTimeout": None}, "controller": controller, "global": {}}
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
+    objects = read_documents(manifests.render(f"--values={tmp_path / 'values.yaml'}"))
+    (policy,) = of_kind(objects, "ClusterRetryPolicy")
+    assert policy["spec"].items() >= spec.items()
 
 
 def test_the_controller_accepts_the_deployments_flags(rendered):
