@@ -5,12 +5,11 @@ import sys
 
 import click
 
-from regang.api import names
-from regang.cli import terminal
+from regang.cli import installation, terminal
 from regang.cli.checks import argo, controller, plugin
 from regang.cli.checks.results import Result, guarded
 from regang.cli.target import Target, output_option, targeted
-from regang.kube.client import Client, tolerating
+from regang.kube.client import Client
 
 
 @click.command()
@@ -35,24 +34,22 @@ def doctor(target: Target, account: str | None, output: str | None) -> None:
 
 
 async def _examine(client: Client, namespace: str, account: str | None) -> list[Result]:
-    home = names.NAMESPACE
-    with tolerating(403):
-        home = await controller.home(client) or home
+    installed = await installation.find(client)
     enabled: list[str] = []
 
     async def find_plugins() -> list[Result]:
         enabled.extend(await plugin.enabled_in(client, namespace))
-        return [] if enabled else [plugin.not_enabled(namespace)]
+        return [] if enabled else [plugin.not_enabled(namespace, installed)]
 
     about_plugin = await guarded("plugin", find_plugins())
     checks = [
         guarded("crds", controller.definitions(client)),
-        guarded("leader", controller.leader(client, home)),
-        guarded("webhook", controller.webhook(client, home)),
+        guarded("leader", controller.leader(client, installed)),
+        guarded("webhook", controller.webhook(client, installed)),
         guarded("policy", controller.policy(client)),
         guarded("argo", argo.argo(client, enabled)),
     ]
     for each in enabled:
-        checks.append(guarded(f"plugin/{each}", plugin.plugin(client, each, home)))
+        checks.append(guarded(f"plugin/{each}", plugin.plugin(client, each, installed)))
         checks.append(guarded(f"agent/{each}", plugin.agent(client, each, account)))
     return [result for found in await asyncio.gather(*checks) for result in found] + about_plugin

@@ -98,6 +98,26 @@ def test_each_mend_mends(installed, tools):
     assert failing(installed, "--service-account", "absent") == {"plugin", "agent"}
 
 
+def test_the_mends_suit_a_helm_release_in_another_namespace(kube):
+    """install.yaml would bring a second controller, with an image that does not exist."""
+    kube.sandbox.regang.install()
+    release = {"meta.helm.sh/release-name": "retries", "meta.helm.sh/release-namespace": "ops"}
+    subject = {"kind": "ServiceAccount", "name": names.CONTROLLER, "namespace": "ops"}
+    binding, webhooks = ("ClusterRoleBinding", names.CONTROLLER), "MutatingWebhookConfiguration"
+    before = kube.api.get(*binding)["subjects"]
+    kube.api.patch(*binding, {"metadata": {"annotations": release}, "subjects": [subject]})
+    kube.api.delete(webhooks, names.WEBHOOKS)
+    try:
+        mends = {name: each["mend"] for name, each in checks(kube).items()}
+    finally:
+        kube.api.patch(*binding, {"metadata": {"annotations": None}, "subjects": before})
+        kube.sandbox.regang.installed = False
+        kube.sandbox.regang.install()
+    assert "kubectl -n ops describe pods" in mends["leader"]
+    assert mends["webhook"] == "helm upgrade retries manifests/chart -n ops --reuse-values"
+    assert f"add {kube.namespace} to plugin.namespaces" in mends["plugin"]
+
+
 def test_argos_version(installed):
     for tag, status in {
         "v3.4.17": "fail",

@@ -8,11 +8,11 @@ import msgspec
 from regang import probe
 from regang.api import names
 from regang.cli.checks.results import Result
+from regang.cli.installation import Installation
 from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.meta import Condition, Object, Slim, epoch
 
-INSTALL = "kubectl apply --server-side -f manifests/install.yaml"
 # Longer than a live leader takes to renew its Lease.
 _RENEWAL = 5.0
 
@@ -53,43 +53,40 @@ class _Policy(Object):
         return (self.status.in_force or self.spec).mode
 
 
-async def home(client: Client) -> str | None:
-    """The controller's namespace, which owns the webhook configuration once it has started."""
-    configuration = await _webhooks(client)
-    owner = configuration and configuration.owner("Namespace")
-    return owner.name if owner else None
-
-
 async def definitions(client: Client) -> list[Result]:
     served = await client.find(f"/apis/{names.API_VERSION}", Slim)
     if served is None:
-        return [Result("crds", "fail", f"{names.API_VERSION} is not served", INSTALL)]
+        mend = "kubectl apply --server-side -f manifests/chart/crds/"
+        return [Result("crds", "fail", f"{names.API_VERSION} is not served", mend)]
     return [Result("crds", "ok", f"{names.API_VERSION} is served")]
 
 
-async def leader(client: Client, namespace: str) -> list[Result]:
+async def leader(client: Client, installed: Installation) -> list[Result]:
+    namespace = installed.namespace
     path = resources.LEASES.path(namespace, names.LEASE)
     lease = await client.find(path, _Lease)
     if lease is None or not lease.spec.holder_identity:
         detail = f"no replica holds the Lease in namespace {namespace}"
-        return [Result("leader", "fail", detail, _look_at(namespace))]
+        return [Result("leader", "fail", detail, _look_at(installed))]
     holder, renewed = lease.spec.holder_identity, lease.spec.renew_time
     if renewed is None or abs(time.time() - epoch(renewed)) > _RENEWAL:
         # Our clock may be the one that is wrong.
         await asyncio.sleep(_RENEWAL)
         if (await client.find(path, _Lease) or lease).spec.renew_time == renewed:
             detail = f"{holder} has not renewed the Lease since {renewed}"
-            return [Result("leader", "fail", detail, _look_at(namespace))]
+            return [Result("leader", "fail", detail, _look_at(installed))]
     return [Result("leader", "ok", holder)]
 
 
-async def webhook(client: Client, namespace: str) -> list[Result]:
-    configuration = await _webhooks(client)
+async def webhook(client: Client, installed: Installation) -> list[Result]:
+    namespace, path = installed.namespace, resources.WEBHOOK_CONFIGURATIONS.path("", names.WEBHOOKS)
+    configuration = await client.find(path, Webhooks)
     if configuration is None:
-        return [Result("webhook", "fail", "the webhook configuration does not exist", INSTALL)]
+        detail = "the webhook configuration does not exist"
+        return [Result("webhook", "fail", detail, installed.restore)]
     if not configuration.webhooks:
         detail = "no controller has registered its webhooks"
-        return [Result("webhook", "fail", detail, _look_at(namespace))]
+        return [Result("webhook", "fail", detail, _look_at(installed))]
     if not await probe.reaches_webhook(client, namespace):
         mend = (
             f"kubectl -n {namespace} get pods; if they are ready, let the control plane reach "
@@ -113,11 +110,10 @@ async def policy(client: Client) -> list[Result]:
     return [Result("policy", "ok", f"mode {stored.mode}{changes}")]
 
 
-async def _webhooks(client: Client) -> Webhooks | None:
-    return await client.find(resources.WEBHOOK_CONFIGURATIONS.path("", names.WEBHOOKS), Webhooks)
-
-
-def _look_at(namespace: str) -> str:
+def _look_at(installed: Installation) -> str:
+    if installed.absent:
+        return installed.restore
+    namespace = installed.namespace
     return (
         f"start the controller; `kubectl -n {namespace} describe pods` and "
         f"`kubectl -n {namespace} logs deploy/{names.CONTROLLER}` say what stops it"

@@ -5,6 +5,7 @@ import shlex
 
 from regang.api import names
 from regang.cli.checks.results import Result, account_may
+from regang.cli.installation import Installation
 from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.meta import Object
@@ -37,15 +38,15 @@ async def enabled_in(client: Client, namespace: str) -> list[str]:
     return [each.metadata.namespace for each in found]
 
 
-def not_enabled(namespace: str) -> Result:
+def not_enabled(namespace: str, installed: Installation) -> Result:
     if namespace:
-        detail = f"not enabled in {namespace}; only `plugin: gang` templates need it"
-        return Result("plugin", "warn", detail, _apply(namespace))
-    return Result("plugin", "ok", "enabled in no namespace; only `plugin: gang` templates need it")
+        detail = f"not enabled in {namespace}; only gangs in workflows need it"
+        return Result("plugin", "warn", detail, installed.enable_plugin(namespace))
+    return Result("plugin", "ok", "enabled in no namespace; only gangs in workflows need it")
 
 
-async def plugin(client: Client, namespace: str, controller_namespace: str) -> list[Result]:
-    check, mend = f"plugin/{namespace}", _apply(namespace)
+async def plugin(client: Client, namespace: str, installed: Installation) -> list[Result]:
+    check, mend = f"plugin/{namespace}", installed.restore_plugin(namespace)
     account = await client.find(_ACCOUNTS.path(namespace, _PLUGIN), _Account)
     if account is None:
         detail = f"ServiceAccount {_PLUGIN} is missing, which breaks every agent pod there"
@@ -55,7 +56,7 @@ async def plugin(client: Client, namespace: str, controller_namespace: str) -> l
         return [Result(check, "fail", detail, mend)]
     for who, resource in (
         (account.key, resources.GANGS.plural + "." + names.GROUP),
-        ((controller_namespace, names.CONTROLLER), resources.PODS.plural),
+        ((installed.namespace, names.CONTROLLER), resources.PODS.plural),
     ):
         if not await account_may(client, who, namespace, "create", resource):
             return [Result(check, "fail", f"{'/'.join(who)} may not create {resource} there", mend)]
@@ -114,7 +115,3 @@ def _create_token(account: _Account) -> str:
     }
     quoted = shlex.quote(json.dumps(secret))
     return f"echo {quoted} | kubectl -n {account.metadata.namespace} create -f -"
-
-
-def _apply(namespace: str) -> str:
-    return f"kubectl apply -n {namespace} -k manifests/plugin"

@@ -1,0 +1,58 @@
+"""Where regang was installed and how, which decides how to mend it."""
+
+from dataclasses import dataclass
+
+from regang.api import names
+from regang.kube import resources
+from regang.kube.client import Client, tolerating
+from regang.kube.meta import Object, Slim
+
+_BINDINGS = resources.Resource(
+    "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings"
+)
+
+
+class _Subject(Slim):
+    namespace: str = ""
+
+
+class _Binding(Object):
+    subjects: tuple[_Subject, ...] = ()
+
+
+@dataclass(frozen=True)
+class Installation:
+    namespace: str = names.NAMESPACE
+    release: str | None = None
+    """Helm's name for it."""
+    absent: bool = False
+
+    @property
+    def restore(self) -> str:
+        """How to bring back an object of the installation."""
+        if self.absent:
+            return "install regang, as docs/install.md says"
+        if self.release:
+            return f"helm upgrade {self.release} manifests/chart -n {self.namespace} --reuse-values"
+        return "kubectl apply --server-side -f manifests/install.yaml"
+
+    def restore_plugin(self, namespace: str) -> str:
+        if self.release or self.absent:
+            return self.restore
+        return f"kubectl apply -n {namespace} -k manifests/plugin"
+
+    def enable_plugin(self, namespace: str) -> str:
+        if self.release:
+            return f"add {namespace} to plugin.namespaces of the Helm release {self.release}"
+        return self.restore_plugin(namespace)
+
+
+async def find(client: Client) -> Installation:
+    """The controller's ClusterRoleBinding tells, also before the controller has ever started."""
+    with tolerating(403):
+        binding = await client.find(_BINDINGS.path("", names.CONTROLLER), _Binding)
+        if binding is None:
+            return Installation(absent=True)
+        home = next((each.namespace for each in binding.subjects), "") or names.NAMESPACE
+        return Installation(home, binding.metadata.annotations.get("meta.helm.sh/release-name"))
+    return Installation()
