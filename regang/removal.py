@@ -14,7 +14,7 @@ from regang.recreation import recreate
 _SETTLE = 1.0
 
 
-async def uninstall(client: Client, namespace: str, say: Callable[[str], None]) -> None:
+async def uninstall(client: Client, say: Callable[[str], None]) -> None:
     """Safe to repeat. With no webhook configuration, the controller taints and steers nothing."""
     with tolerating(404):
         await client.request("DELETE", resources.WEBHOOK_CONFIGURATIONS.path("", names.WEBHOOKS))
@@ -31,7 +31,7 @@ async def uninstall(client: Client, namespace: str, say: Callable[[str], None]) 
             # A schedulerName cannot be changed.
             if await recreate(client, pod):
                 say(f"handed {'/'.join(pod.key)} back to kube-scheduler")
-    say(f"Argo now behaves as stock; the controller in namespace {namespace} can be deleted")
+    say("Argo now behaves as stock; the controller can be deleted")
 
 
 async def _marked_nodes(client: Client) -> list[Node]:

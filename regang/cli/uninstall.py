@@ -1,22 +1,32 @@
 """regang uninstall"""
 
+import dataclasses
 import sys
 
 import click
 
 from regang import removal
-from regang.api import names
-from regang.cli import terminal
+from regang.cli import installation, terminal
 from regang.cli.target import Target, targeted
+from regang.kube.client import Client
 
 
 @click.command()
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first. Only a terminal is ever asked.")
-@targeted(f"The controller's namespace. Default: {names.NAMESPACE}.")
+@targeted("The controller's namespace, if you give one. It acts on the whole cluster.")
 def uninstall(target: Target, yes: bool) -> None:
     """Run it before you delete the manifests; `helm uninstall` does so itself. Safe to repeat."""
     if not yes and sys.stdin.isatty():
         question = f"Take regang out of {target.credentials.server}, ending every quarantine?"
         click.confirm(terminal.clean(question), abort=True, err=True)
-    namespace = target.asked_namespace or names.NAMESPACE
-    target.run(lambda client: removal.uninstall(client, namespace, terminal.say))
+    asked = target.asked_namespace
+
+    async def work(client: Client) -> None:
+        if asked and asked != (await installation.find(client)).namespace:
+            raise terminal.Failure(
+                f"uninstall acts on the whole cluster, not on namespace {asked}: leave out -n"
+            )
+        await removal.uninstall(client, terminal.say)
+
+    # The controller's namespace may be gone already.
+    dataclasses.replace(target, asked_namespace=None).run(work)

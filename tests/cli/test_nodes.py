@@ -134,7 +134,9 @@ def test_uninstall(reinstalled_afterwards):
     cluster = reinstalled_afterwards
     cluster.nodes.add("a", "b", inert=True)
     run("quarantine", "a", on=cluster)
-    assert "cleared node a" in run("uninstall", "--yes", on=cluster).stdout
+    assert "whole cluster" in error("uninstall", "--yes", "-n", cluster.namespace, on=cluster)
+    assert taints(cluster, "a")
+    assert "cleared node a" in run("uninstall", "--yes", "-n", "regang", on=cluster).stdout
     assert taints(cluster, "a") == []
     assert cluster.api.find("MutatingWebhookConfiguration", names.WEBHOOKS) is None
     assert "cleared" not in run("uninstall", on=cluster).stdout
