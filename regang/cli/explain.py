@@ -11,7 +11,7 @@ import msgspec
 from regang.api import gang as gang_api
 from regang.api import names
 from regang.cli import evidence, files, taints, terminal
-from regang.cli.target import Target, file_option, object_name, output_option, targeted
+from regang.cli.target import Target, file_option, name_of, output_option, targeted
 from regang.cli.views import verdicts
 from regang.cli.views.attempts import Attempt, Story
 from regang.cli.views.gangs import Gang
@@ -28,7 +28,9 @@ _NODES_NAMED = 3
 
 
 @click.command()
-@click.argument("workflow", required=False, callback=object_name)
+@click.argument(
+    "workflow", required=False, callback=name_of("workflow", "wf", "workflow.argoproj.io")
+)
 @file_option
 @output_option
 @targeted("The workflow's namespace. Default: the context's.")

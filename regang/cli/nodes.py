@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from regang.cli import evidence, terminal
-from regang.cli.target import Target, object_name, output_option, targeted
+from regang.cli.target import Target, name_of, output_option, targeted
 from regang.cli.views import fleet, gpus
 from regang.kube import resources
 from regang.kube.client import Client
@@ -15,7 +15,7 @@ from regang.kube.pods import Pod
 
 
 @click.command()
-@click.argument("name", required=False, callback=object_name)
+@click.argument("name", required=False, callback=name_of("node"))
 @output_option
 @targeted()
 def nodes(target: Target, name: str | None, output: str | None) -> None:

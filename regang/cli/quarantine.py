@@ -7,7 +7,7 @@ import click
 
 from regang.api import health
 from regang.cli import holds, terminal
-from regang.cli.target import Target, object_name, targeted
+from regang.cli.target import Target, name_of, targeted
 from regang.kube.client import Client
 from regang.kube.meta import timestamp
 
@@ -15,7 +15,7 @@ MAX_REASON = 500
 
 
 @click.command()
-@click.argument("names", metavar="NODE...", nargs=-1, required=True, callback=object_name)
+@click.argument("names", metavar="NODE...", nargs=-1, required=True, callback=name_of("node"))
 @click.option("--reason", default="", help="Shown by `regang nodes`, such as a ticket's number.")
 @targeted()
 def quarantine(target: Target, names: Sequence[str], reason: str) -> None:

@@ -7,13 +7,13 @@ import click
 
 from regang.api import health, signals
 from regang.cli import holds, terminal
-from regang.cli.target import Target, object_name, targeted
+from regang.cli.target import Target, name_of, targeted
 from regang.kube.client import Client
 from regang.kube.meta import timestamp
 
 
 @click.command()
-@click.argument("names", metavar="NODE...", nargs=-1, required=True, callback=object_name)
+@click.argument("names", metavar="NODE...", nargs=-1, required=True, callback=name_of("node"))
 @targeted()
 def release(target: Target, names: Sequence[str]) -> None:
     """Ends a hold or a quarantine. The node's strikes stay on record, but lengthen nothing."""

@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from regang.cli.terminal import Failure
+from regang.kube import resources
 from regang.kube.errors import ApiError
 
 if TYPE_CHECKING:
@@ -63,10 +64,14 @@ class Target:
         return "" if self.all_namespaces else self.asked_namespace or ""
 
     def run(self, work: Callable[["Client"], Awaitable[T]]) -> T:
-        from regang.kube.client import Client
+        from regang.kube.client import Client, tolerating
 
         async def connected() -> T:
             async with Client(self.credentials) as client:
+                if self.narrowed:
+                    # A list in a mistyped namespace is empty, which would read as good news.
+                    with tolerating(403):
+                        await client.request("GET", resources.NAMESPACES.path("", self.narrowed))
                 return await work(client)
 
         try:
@@ -99,21 +104,27 @@ def targeted(namespace_help: str | None = None) -> Callable[[Verb], Verb]:
             all_namespaces: bool,
             **arguments: Any,
         ) -> None:
-            verb(Target(kubeconfig, context, namespace, all_namespaces), **arguments)
+            asked = None if hidden else namespace
+            verb(Target(kubeconfig, context, asked, all_namespaces), **arguments)
 
         return with_target
 
     return decorate
 
 
-def object_name(_context: click.Context, _parameter: click.Parameter, value: Any) -> Any:
+def name_of(kind: str, *aliases: str) -> Callable[[click.Context, click.Parameter, Any], Any]:
     """A click callback. It takes `node/gpu-1` too, as `kubectl get -o name` prints it."""
-    if isinstance(value, tuple):
-        return tuple(object_name(_context, _parameter, each) for each in value)
-    if value is None:
-        return None
-    kind, _, name = value.rpartition("/")
-    known = ("", "node", "nodes", "wf", "workflow", "workflows", "workflow.argoproj.io")
-    if kind not in known or not name.strip("."):
-        raise click.BadParameter(f"{value!r} is not a name; give a namespace with -n")
-    return name
+
+    def bare(value: str) -> str:
+        prefix, _, name = value.rpartition("/")
+        if prefix not in ("", kind, f"{kind}s", *aliases) or not name.strip("."):
+            hint = "; a namespace goes after -n, and a file after -f" * (kind == "workflow")
+            raise click.BadParameter(f"{value!r} is not the name of a {kind}{hint}")
+        return name
+
+    def callback(_context: click.Context, _parameter: click.Parameter, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(bare, value))
+        return None if value is None else bare(value)
+
+    return callback

@@ -38,3 +38,9 @@ def test_audit_reads_pods_and_logs_and_writes_nothing(kube):
     assert data("audit", "-n", kube.namespace, on=reader) == without_logs
     assert "forbidden" in error("audit", on=reader)
     assert "forbidden" in error("dashboard", on=reader)
+
+
+def test_a_mistyped_namespace_is_not_taken_for_a_quiet_one(kube):
+    for verb in (["audit"], ["gangs"], ["doctor"], ["explain", "train"]):
+        assert 'namespaces "taem" not found' in error(*verb, "-n", "taem", on=kube)
+    run("nodes", "-n", "taem", on=kube)

@@ -57,6 +57,18 @@ def test_wrong_usage_exits_2(arguments):
     assert "Usage:" in run(*arguments, code=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("verb", "argument", "kind"),
+    [
+        ("explain", "pod/p", "workflow"),
+        ("explain", "node/n", "workflow"),
+        ("release", "wf/w", "node"),
+    ],
+)
+def test_another_kind_of_object_is_refused(verb, argument, kind):
+    assert f"is not the name of a {kind}" in run(verb, argument, code=2).stderr
+
+
 @pytest.mark.parametrize("output", [[], ["-o", "json"], ["-o", "yaml"]])
 def test_a_pipe_gets_no_colour_and_no_control_characters(output):
     shown = run("explain", "-f", "-", *output, stdin=HOSTILE_POD).stdout
