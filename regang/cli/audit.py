@@ -40,13 +40,17 @@ def audit(target: Target, filenames: Sequence[str], most_logs: int, output: str 
     namespace = target.narrowed
     if filenames:
         saved = files.read_pods(filenames)
-        pods = [pod for pod in saved if namespace in ("", pod.metadata.namespace)]
+        seen = [(pod, at) for pod, at in saved if namespace in ("", pod.metadata.namespace)]
+        if saved and not seen:
+            terminal.note(f"warning: no saved pod is in namespace {namespace}")
         logs: evidence.Logs = {}
         events: evidence.Events = {}
     else:
         pods, logs, events = target.run(lambda client: _read(client, namespace, most_logs))
+        now = time.time()
+        seen = [(pod, now) for pod in pods]
     try:
-        report = _report(pods, logs, events)
+        report = _report(seen, logs, events)
     except verdicts.Unreadable as error:
         raise terminal.Failure(str(error)) from error
     if output:
@@ -66,16 +70,22 @@ async def _read(
     return pods, logs, await evidence.pod_events(client, namespace, pods)
 
 
-def _report(pods: Sequence[Pod], logs: evidence.Logs, events: evidence.Events) -> losses.Report:
-    now = time.time()
-    failures, unread = [], 0
-    for pod in pods:
+def _report(
+    seen: Sequence[tuple[Pod, float]], logs: evidence.Logs, events: evidence.Events
+) -> losses.Report:
+    failures: dict[str | int, tuple[Pod, verdicts.Shown]] = {}
+    # Of a pod that was saved several times, the copy that shows its end counts.
+    for pod, at in sorted(seen, key=lambda each: (each[0].finished, each[1])):
         uid = pod.metadata.uid
-        verdict = verdicts.judged(pod, now, logs.get(uid), events.get(uid, ()))
-        if verdict and verdict.rule != STOPPED_WITH_GANG:
-            failures.append((pod, verdict))
-            unread += verdict.cause == "user" and uid not in logs and bool(log_containers(pod))
-    return losses.report(failures, unread)
+        verdict = verdicts.judged(pod, at, logs.get(uid), events.get(uid, ()))
+        if verdict:
+            failures[uid or id(pod)] = pod, verdict
+    first_causes = [each for each in failures.values() if each[1].rule != STOPPED_WITH_GANG]
+    unread = sum(
+        verdict.cause == "user" and pod.metadata.uid not in logs and bool(log_containers(pod))
+        for pod, verdict in first_causes
+    )
+    return losses.report(first_causes, unread)
 
 
 def _show(report: losses.Report, *, offline: bool) -> None:

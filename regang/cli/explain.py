@@ -50,10 +50,9 @@ def explain(
         raise terminal.Failure(str(error)) from error
 
 
-def _show_pods(pods: Sequence[Pod], output: str | None) -> None:
-    now = time.time()
-    judged = (msgspec.to_builtins(verdicts.judged(pod, now)) or _NOTHING_WRONG for pod in pods)
-    found = [{"pod": pod.metadata.name} | each for pod, each in zip(pods, judged, strict=True)]
+def _show_pods(saved: Sequence[tuple[Pod, float]], output: str | None) -> None:
+    judged = ((pod, msgspec.to_builtins(verdicts.judged(pod, at))) for pod, at in saved)
+    found = [{"pod": pod.metadata.name} | (each or _NOTHING_WRONG) for pod, each in judged]
     if output:
         terminal.dump(found, output)
     elif found:

@@ -5,6 +5,7 @@ import mmap
 import os
 import re
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -42,13 +43,16 @@ class _Loader(yaml.CSafeLoader):
     }
 
 
-def read_pods(filenames: Sequence[str]) -> list[Pod]:
-    return [pod for filename in filenames for pod in _read(filename)]
+def read_pods(filenames: Sequence[str]) -> list[tuple[Pod, float]]:
+    """Each with the time at which it was saved: a pod that was only starting is not stuck since."""
+    return [saved for filename in filenames for saved in _read(filename)]
 
 
-def _read(filename: str) -> list[Pod]:
+def _read(filename: str) -> list[tuple[Pod, float]]:
     try:
-        return _parse(_content(filename))
+        pods = _parse(_content(filename))
+        saved_at = time.time() if filename == "-" else Path(filename).stat().st_mtime
+        return [(pod, saved_at) for pod in pods]
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise Failure(f"{'standard input' if filename == '-' else filename}: {cause}") from error

@@ -3,12 +3,14 @@
 import codecs
 import copy
 import json
+import os
 
 import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from regang.kube.meta import epoch
 from tests.builders import REJECTED, REJECTION, raw_pod
 from tests.cli.running import data, error, run
 from tests.verdict.cases import CASES
@@ -187,4 +189,37 @@ def test_audit_adds_up_the_losses():
     ]
     shown = run("audit", "-f", "-", stdin=json.dumps(pods)).stdout
     assert shown.startswith("3 of 4 failed pods (75%) failed because of the infrastructure")
-    assert data("audit", "-f", "-", "-n", "other", stdin=json.dumps(pods))["failed"] == 0
+    elsewhere = run("audit", "-f", "-", "-n", "other", stdin=json.dumps(pods))
+    assert elsewhere.stdout.startswith("No failed pods")
+    assert "no saved pod is in namespace other" in elsewhere.stderr
+
+
+SAVED_AT = "2026-03-02T10:00:00Z"
+
+
+def throttled(uid):
+    """Its registry has refused it since SAVED_AT."""
+    state = {"waiting": {"reason": "ErrImagePull", "message": "429 Too Many Requests"}}
+    status = {"phase": "Pending", "startTime": SAVED_AT}
+    status["containerStatuses"] = [{"name": "main", "state": state}]
+    return with_uid(raw_pod(nodeName="a", status=status), uid)
+
+
+def with_uid(pod, uid):
+    return pod | {"metadata": pod["metadata"] | {"uid": uid}}
+
+
+def test_audit_counts_a_pod_once_however_often_it_was_saved():
+    failed, namesake = (with_uid(raw_pod(nodeName="a", status=REJECTED), uid) for uid in "12")
+    for pods in ([throttled("1"), failed, failed, namesake], [failed, namesake, throttled("1")]):
+        (rule,) = data("audit", "-f", "-", stdin=json.dumps(pods))["rules"]
+        assert (rule["rule"], rule["pods"]) == ("no-healthy-devices", 2)
+
+
+@pytest.mark.parametrize(("waited", "rule"), [(10, None), (600, "registry-unavailable")])
+def test_a_saved_pod_is_stuck_only_if_it_was_when_it_was_saved(tmp_path, waited, rule):
+    saved = tmp_path / "pod.json"
+    saved.write_text(json.dumps(throttled("1")))
+    os.utime(saved, (0, epoch(SAVED_AT) + waited))
+    assert data("explain", "-f", saved)[0]["rule"] == rule
+    assert data("audit", "-f", saved)["failed"] == bool(rule)
