@@ -20,9 +20,8 @@ def describe(report: Report) -> list[str]:
         spread = f"median {statistics.median(seconds):.1f} s, worst {max(seconds):.1f} s"
         lines.append(f"New leader after a {cause} ({len(seconds)}): {spread}")
     lines.append(f"Longest half-bound gang: {report.longest_half_bound:.1f} s")
-    for replica, memory in enumerate(zip(*report.megabytes, strict=True)):
-        samples = ", ".join(f"{memory[(len(memory) - 1) * i // 5]:.1f}" for i in range(6))
-        lines.append(f"Memory of replica {replica} through the second half: {samples} MiB")
+    for minute, (first, second) in report.megabytes.items():
+        lines.append(f"Memory in minute {minute}: {first:.1f} and {second:.1f} MiB")
     for promise, breaches in report.broken.items():
         lines.append(f"{'BROKEN' if breaches else 'kept':>7}  {promise}")
         lines += [f"           {breach}" for breach in breaches[:10]]

@@ -37,7 +37,7 @@ _SHORT_QUARANTINES = {
     "metadata": {"name": names.POLICY},
     "spec": {"quarantine": {"durations": ["10s"], "suspectFor": "10s", "maxPercent": 100}},
 }
-_SAMPLE_EVERY = 10
+_SAMPLE_EVERY = 1
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Report:
     injected: Counter[str]
     takeovers: dict[str, list[float]]
     faults: Counter[str] = field(default_factory=Counter)
-    megabytes: list[list[float]] = field(default_factory=list)
-    """Both replicas' resident memory, from time to time in the second half."""
+    megabytes: dict[int, list[float]] = field(default_factory=dict)
+    """Both replicas' resident memory, by minute, once they are no longer restarted."""
     longest_half_bound: float = 0
     seconds: float = 0
 
@@ -165,14 +165,16 @@ class Run:
         return [fault for fault in deck if wanted is None or fault.__name__ in wanted]
 
     def _replica_faults(self) -> Steps:
-        """No replica is restarted in the second half, so that a leak would show."""
+        """No restart follows the first third, nor a change of leader the second: leaks show."""
         dice, played, replicas = self._dice("replicas"), self.report.faults, self._replicas
         every = self._chosen(replicas.lethal + replicas.survivable)
-        yield from deal(every, dice, lambda: self._before(0.5), played, gap=5)
+        yield from deal(every, dice, lambda: self._before(1 / 3), played, gap=5)
         self._restarts_over = True
         if self._before(1):
             gentle = self._chosen(replicas.survivable)
-            yield from deal(gentle, dice, lambda: self._before(1), played, gap=60)
+            yield from deal(gentle, dice, lambda: self._before(2 / 3), played, gap=20)
+            races = self._chosen([replicas.race])
+            yield from deal(races, dice, lambda: self._before(1), played, gap=20)
         yield from pause(self._began + self._plan.seconds - time.monotonic())
         self._faults_over = True
 
@@ -184,7 +186,8 @@ class Run:
         while not self._faults_over:
             if self._restarts_over:
                 processes = (psutil.Process(each.pid) for each in self._sandbox.regang.replicas)
-                self.report.megabytes.append([each.memory_info().rss / 2**20 for each in processes])
+                resident = [each.memory_info().rss / 2**20 for each in processes]
+                self.report.megabytes.setdefault(int(self.report.seconds // 60), resident)
             yield from pause(_SAMPLE_EVERY, lambda: self._faults_over)
 
     def _settle(self) -> Steps:
