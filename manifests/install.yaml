@@ -57,6 +57,7 @@ spec:
                   matchLabels:
                     type: object
                     additionalProperties:
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                   matchExpressions:
                     items:
@@ -72,6 +73,7 @@ spec:
                           type: string
                         values:
                           items:
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
                           type: array
                       required:
@@ -188,7 +190,7 @@ spec:
                 description: The mode in force.
               inForce:
                 type: object
-                description: The last valid spec.
+                description: The spec that applies.
                 x-kubernetes-preserve-unknown-fields: true
             type: object
         x-kubernetes-validations:

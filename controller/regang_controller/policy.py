@@ -18,6 +18,8 @@ from regang_controller.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
 
+_RESTRAINTS = ("mode", "namespaceSelector", "quarantine")
+
 
 class StoredPolicy(Object):
     spec: dict[str, Any] = {}
@@ -37,10 +39,11 @@ def fault_in(spec: object) -> str | None:
 
 
 def in_force(stored: StoredPolicy, previous: dict[str, Any] | None) -> dict[str, Any]:
-    # A first policy that is invalid still says whether its author wants anything enforced.
-    only_mode = {"mode": stored.spec.get("mode", "Enforce")}
-    candidates = (stored.spec, previous, stored.status.get("inForce"), only_mode)
-    return next((each for each in candidates if each is not None and not fault_in(each)), {})
+    # A first policy that is invalid still says how far its author lets us go.
+    restraints = {field: stored.spec[field] for field in _RESTRAINTS if field in stored.spec}
+    candidates = (stored.spec, previous, stored.status.get("inForce"), restraints)
+    valid = (each for each in candidates if each is not None and not fault_in(each))
+    return next(valid, {"mode": "Observe"})
 
 
 class Policies:
@@ -108,7 +111,7 @@ class Policies:
             "type": "Accepted",
             "status": "False" if fault else "True",
             "reason": "Invalid" if fault else "Valid",
-            "message": f"{fault}. The last valid policy stays in force." if fault else "In force.",
+            "message": f"{fault}. status.inForce applies instead." if fault else "In force.",
             "lastTransitionTime": timestamp(now),
         }
         for earlier in stored.status.get("conditions", []):

@@ -59,10 +59,26 @@ class Rule(Model):
         return self
 
 
+# The API server would refuse the whole webhook configuration for one malformed label.
+_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+def _label_key(key: str) -> str:
+    shaped = re2.fullmatch(rf"({_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_NAME}", key)
+    if not shaped or key.find("/") > 253:
+        raise ValueError("not a label's key, such as team or example.com/team")
+    return key
+
+
+LabelKey = Annotated[str, AfterValidator(_label_key)]
+LabelValue = Annotated[str, Field(pattern=rf"^({_NAME})?$")]
+
+
 class Requirement(Model):
-    key: str
+    key: LabelKey
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: list[str] = []
+    values: list[LabelValue] = []
 
     @model_validator(mode="after")
     def _values_suit_the_operator(self) -> Self:
@@ -72,7 +88,7 @@ class Requirement(Model):
 
 
 class NamespaceSelector(Model):
-    match_labels: dict[str, str] = {}
+    match_labels: dict[LabelKey, LabelValue] = {}
     match_expressions: list[Requirement] = []
 
 
@@ -128,4 +144,4 @@ class PolicyStatus(Model):
     observed_generation: int | None = None
     conditions: list[dict[str, Any]] = []
     mode: str | None = Field(default=None, description="The mode in force.")
-    in_force: dict[str, Any] | None = Field(default=None, description="The last valid spec.")
+    in_force: dict[str, Any] | None = Field(default=None, description="The spec that applies.")
