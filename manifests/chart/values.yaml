@@ -4,6 +4,7 @@ image:
   # Default: the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
+  # Such as [{name: my-registry}]. The plugin's image is pulled with the workflow's own.
   pullSecrets: []
 
 # The spec of the ClusterRetryPolicy, such as {mode: Observe}. Left empty, the chart makes none.
