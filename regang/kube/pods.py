@@ -1,5 +1,7 @@
 """Pods and their statuses."""
 
+from typing import Any
+
 import msgspec
 
 from regang.kube.meta import Condition, Object, Slim
@@ -80,6 +82,13 @@ class Pod(Object):
         """The devices that any container asks for, such as nvidia.com/gpu."""
         containers = self.spec.containers + self.spec.init_containers
         return list(dict.fromkeys(name for each in containers for name in devices_of(each)))
+
+
+def failed_unbound(reason: str, message: str) -> dict[str, Any]:
+    """The status, as a strategic patch, that ends a pod which has no kubelet to do so."""
+    # Karpenter keeps a node for any unbound pod that reads Unschedulable, whatever its phase.
+    unwanted = {"type": "PodScheduled", "status": "False", "reason": reason}
+    return {"phase": "Failed", "reason": reason, "message": message, "conditions": [unwanted]}
 
 
 def is_device(resource: str) -> bool:

@@ -252,6 +252,8 @@ def a_parallelism_below_the_size_is_a_clear_failure(w):
             assert "needs 3 pods at once, but parallelism is 2" in node["message"]
     for pod in members(w):
         assert "nodeName" not in pod["spec"]
+        reasons = {each["type"]: each.get("reason") for each in pod["status"]["conditions"]}
+        assert reasons["PodScheduled"] == "GangEnded"
         assert recorded(w.api, pod["metadata"]["name"])[0]["rule"] == "stopped-with-gang"
 
 

@@ -146,3 +146,5 @@ def test_held_capacity_ends_at_the_schedule_timeout(cluster):
         assert target["reason"] == "RegangScheduleTimeout"
         assert "not scheduled within 3 s: 1 of 2 pods fit" in target["message"]
         assert "nodeName" not in ended["spec"]
+        # Karpenter goes by this reason whatever the phase, and would keep a node for the pod.
+        assert kit.condition(ended)["reason"] == "RegangScheduleTimeout"

@@ -5,9 +5,10 @@ from collections import Counter
 from regang.api import names
 from regang.api.gang import Cause
 from regang.kube import resources
+from regang.kube.client import STRATEGIC
 from regang.kube.errors import ApiError
 from regang.kube.meta import Key, Object, Owner
-from regang.kube.pods import Pod
+from regang.kube.pods import Pod, failed_unbound
 from regang.recreation import recreate
 from regang_controller.argo import definitions
 from regang_controller.cluster import Term
@@ -140,9 +141,10 @@ class StepGangs:
             # No kubelet will end it, and Argo would recreate it if it were deleted.
             failure = {
                 "metadata": {"resourceVersion": stopped.metadata.resource_version},
-                "status": {"phase": "Failed", "reason": names.GANG_ENDED, "message": cause.message},
+                "status": failed_unbound(names.GANG_ENDED, cause.message),
             }
-            await self._client.patch(resources.PODS.path(*pod.key, "status"), failure)
+            path = resources.PODS.path(*pod.key, "status")
+            await self._client.patch(path, failure, content_type=STRATEGIC)
 
     async def _rewire(self, key: Key, live: list[Pod]) -> None:
         """A member that missed the webhook has no rank. Argo recreates one that is deleted."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from regang.api import names
 from regang.kube.client import STRATEGIC, tolerating
 from regang.kube.meta import timestamp
-from regang.kube.pods import Pod
+from regang.kube.pods import Pod, failed_unbound
 from regang.kube.resources import PODS
 from regang_controller.cluster import Term
 from regang_controller.scheduler import metrics
@@ -58,11 +58,10 @@ class Endings:
             "message": message,
             "lastTransitionTime": timestamp(ending.at),
         }
-        status: dict[str, Any] = {"conditions": [condition]}
         # A pod that is on no node has no kubelet to report its end, and nothing to stop.
         in_place = reason == TIMED_OUT and not pod.spec.node_name
-        if in_place:
-            status |= {"phase": "Failed", "reason": reason, "message": message}
+        status: dict[str, Any] = failed_unbound(reason, message) if in_place else {"conditions": []}
+        status["conditions"].append(condition)
         patch = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status}
         with tolerating(404):
             await client.patch(PODS.path(*pod.key, "status"), patch, content_type=STRATEGIC)
