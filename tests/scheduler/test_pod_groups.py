@@ -20,6 +20,8 @@ class Dialect(NamedTuple):
     scheduling: str
     finished: str
     failed: str
+    subresource: str
+    """Where the status is written. Volcano's CRD has none for it."""
 
     @property
     def kind(self):
@@ -45,21 +47,24 @@ COSCHEDULING = Dialect(
     "scheduler-plugins-scheduler",
     *("labels", membership.COSCHEDULING_GROUP),
     *("Scheduling", "Finished", "Failed"),
+    "status",
 )
 VOLCANO = Dialect(
     "scheduling.volcano.sh/v1beta1",
     "volcano",
     *("annotations", membership.VOLCANO_GROUP),
     *("Inqueue", "Completed", "Unknown"),
+    "",
 )
 VOLCANO_JOBS = "batch.volcano.sh/v1alpha1"
 both = pytest.mark.parametrize("dialect", [COSCHEDULING, VOLCANO], ids=["coscheduling", "volcano"])
 
 
-def definition(api_version, kind):
+def definition(api_version, kind, subresource=""):
     (group, version), plural = api_version.split("/"), f"{kind.lower()}s"
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
+    served = {"name": version, "served": True, "storage": True}
+    served["subresources"] = {subresource: {}} if subresource else {}
     spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
     spec["versions"] = [served | {"schema": {"openAPIV3Schema": anything}}]
     approval = {"annotations": {"api-approved.kubernetes.io": "unapproved, a test"}}
@@ -68,8 +73,8 @@ def definition(api_version, kind):
 
 
 DEFINITIONS = [
-    definition(COSCHEDULING.api_version, "PodGroup"),
-    definition(VOLCANO.api_version, "PodGroup"),
+    definition(COSCHEDULING.api_version, "PodGroup", COSCHEDULING.subresource),
+    definition(VOLCANO.api_version, "PodGroup", VOLCANO.subresource),
     definition(VOLCANO_JOBS, "Job"),
 ]
 
@@ -210,7 +215,7 @@ def test_only_groups_that_we_schedule_are_written_to(w, dialect):
     create(api, dialect.pods(1, "handed-over", first=1, schedulerName="other"))
     kit.catch_up(api)
     theirs = {"status": {"phase": "Running", "running": 1, "failed": 0}}
-    handed_over = api.patch(dialect.kind, "handed-over", theirs, sub="status")
+    handed_over = api.patch(dialect.kind, "handed-over", theirs, sub=dialect.subresource)
     set_phase(api, create(api, dialect.pods(1)), "Running")
 
     dialect.shows(api, "Running", running=1)
@@ -247,6 +252,28 @@ def test_volcanos_minimum_for_each_task_is_kept(w):
     waiting(api, create(api, workers), "0 of 1 pods of the task 'master' exist", "WaitingForGang")
 
     bound(api, create(api, master) + workers[:1])
+
+
+def test_volcanos_minimum_for_each_task_yields_to_a_lower_min_member(w):
+    """As a Volcano Job with `minAvailable: 2` and one task of 4 replicas declares it."""
+    api = w.api
+    VOLCANO.group(api, 2, minTaskMember={"worker": 4})
+    workers = create(api, VOLCANO.pods(4, gpus=4, labels={membership.VOLCANO_ROLE: "worker"}))
+
+    bound(api, workers[:2])
+    set_phase(api, workers[:2], "Running")
+    VOLCANO.shows(api, "Running", running=2)
+
+
+def test_a_kubeflow_job_is_admitted_and_stays_so_while_it_makes_its_pods(w):
+    api = w.api
+    owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "train", "uid": "1"}
+    VOLCANO.group(api, 2, metadata={"ownerReferences": [owner | {"controller": True}]})
+    VOLCANO.shows(api, "Inqueue")
+
+    set_phase(api, create(api, VOLCANO.pods(1)), "Succeeded")
+
+    VOLCANO.shows(api, "Inqueue", succeeded=1)
 
 
 def test_a_volcano_job_is_admitted_only_if_it_names_us(w):

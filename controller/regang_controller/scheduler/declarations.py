@@ -62,7 +62,13 @@ class PodGroup(Object):
 
     @property
     def minimum(self) -> int:
-        return max(self.spec.min_member, sum(self.spec.min_task_member.values()), 1)
+        return max(self.spec.min_member, 1)
+
+    @property
+    def roles(self) -> Mapping[str, int]:
+        """Volcano waives them all if they add up to more, as they do in any elastic Job."""
+        roles = self.spec.min_task_member
+        return roles if sum(roles.values()) <= self.spec.min_member else {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +98,7 @@ def declare(key: GangKey, pods: Collection[Pod], group: PodGroup | None) -> Decl
             return Obstacle(WAITING_FOR_GANG, f"its PodGroup ({api}) does not exist")
         else:
             _refuse_unmodelled(group.spec)
-            roles, succeeded = group.spec.min_task_member, group.status.succeeded
+            roles, succeeded = group.roles, group.status.succeeded
             declared = Declaration(group.minimum, roles, topology, _timeout(pods), succeeded)
         if (size := max(declared.minimum, len(pods))) > LARGEST_GANG:
             raise ValueError(f"{size} pods are more than the limit of {LARGEST_GANG}")

@@ -23,6 +23,7 @@ from regang_controller.scheduler.tally import Tally
 from regang_controller.workqueue import WorkQueue
 
 _VOLCANO_JOBS = Resource("batch.volcano.sh/v1alpha1", "Job", "jobs")
+_KUBEFLOW_JOBS = "kubeflow.org/v1"
 _GATHER = 0.2
 _LONGEST_PAUSE = 300.0
 
@@ -118,7 +119,7 @@ class PodGroups:
         words = _WORDS[key.source]
         recorded = next((p for p in words if words[p] == group.status.phase), Phase.PENDING)
         counts, previous = tally.read(group, recorded, now)
-        if previous is Phase.PENDING and _volcano_job(group):
+        if previous is Phase.PENDING and (_volcano_job(group) or _of_kubeflow(key, group)):
             previous = Phase.SCHEDULING
         phase = decide(counts, previous)
         status: dict[str, Any] = {name: getattr(counts, name, words[phase]) for name in _COMPARED}
@@ -132,13 +133,15 @@ class PodGroups:
         return True
 
     async def _awaits_admission(self, key: GangKey, group: PodGroup) -> bool:
-        """A Volcano Job makes no pods until its scheduler has moved the group on."""
-        if (job := _volcano_job(group)) is None or group.status.phase not in ("", "Pending"):
+        """Volcano's and Kubeflow's jobs make no pods until the scheduler has moved the group on."""
+        ours = self._term.cluster.settings.scheduler_names
+        if group.status.phase not in ("", "Pending"):
             return False
+        if (job := _volcano_job(group)) is None:
+            # The name that Kubeflow gives the pods of such a group.
+            return "volcano" in ours and _of_kubeflow(key, group)
         found = await self._term.client.find(_VOLCANO_JOBS.path(key.namespace, job), _Job)
-        return bool(
-            found and found.spec.scheduler_name in self._term.cluster.settings.scheduler_names
-        )
+        return bool(found and found.spec.scheduler_name in ours)
 
     async def _write(self, key: GangKey, group: PodGroup, status: dict[str, Any]) -> None:
         client, path = self._term.client, POD_GROUPS[key.source].path(*group.key)
@@ -146,7 +149,7 @@ class PodGroups:
         with tolerating(404):
             await client.patch(f"{path}/status", patch)
             return
-        # Volcano's older CRDs have no status subresource.
+        # Volcano's CRD has no status subresource.
         if key.source is Source.VOLCANO:
             with tolerating(404):
                 await client.patch(path, patch)
@@ -158,6 +161,11 @@ _COMPARED = ("phase", "running", "succeeded", "failed")
 def _volcano_job(group: PodGroup) -> str | None:
     job = group.owner(_VOLCANO_JOBS.kind)
     return job.name if job and job.api_version == _VOLCANO_JOBS.api_version else None
+
+
+def _of_kubeflow(key: GangKey, group: PodGroup) -> bool:
+    owners = group.metadata.owner_references
+    return key.source is Source.VOLCANO and any(ref.api_version == _KUBEFLOW_JOBS for ref in owners)
 
 
 def _key(pod: Pod | None) -> GangKey | None:

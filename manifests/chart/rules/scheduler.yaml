@@ -29,7 +29,7 @@
 - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
   resources: [podgroups/status]
   verbs: [patch]
-# Volcano's older CRDs keep the status in the object itself.
+# Volcano's CRD keeps the status in the object itself.
 - apiGroups: [scheduling.volcano.sh]
   resources: [podgroups]
   verbs: [patch]
