@@ -1,5 +1,7 @@
 """kube-scheduler and ours, both waiting for the same room."""
 
+import itertools
+
 from regang_sandbox.waiting import until
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, delete, foreign, pod, waiting
@@ -47,5 +49,12 @@ def test_a_rival_that_does_not_take_the_room_does_not_keep_it(cluster):
     ours = create(api, [pod("ours")])
     waiting(api, ours)
     waiting(api, create(api, [rival("theirs", affinity=affinity)]))
+    changes = itertools.count()
+
+    def bound_amid_changes():
+        """Each would give the rival a new head start."""
+        api.patch("Node", "n0", {"metadata": {"labels": {"change": str(next(changes))}}})
+        return kit.nodes_of(api, ours) == ["n0"]
+
     delete(api, busy)
-    assert bound(api, ours) == ["n0"]
+    until(bound_amid_changes, "our pod to be bound", kit.PATIENCE)

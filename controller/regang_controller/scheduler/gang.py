@@ -63,6 +63,8 @@ class Gang:
     unprovided: tuple[str, ...] = ()
     """The nodes for which a provisioner could not make one of its volumes."""
     reserved_at: float | None = None
+    yielding: dict[int, float] | None = None
+    """By row: since when it has had room there, but left the first move to other schedulers."""
     timer: asyncio.TimerHandle | None = None
 
     @property

@@ -32,6 +32,8 @@ _REFUSED_HALF_BOUND = 10.0
 # A nomination hides a pod from autoscalers, so a slow victim keeps the room but not that.
 _NOMINATED_FOR = 120.0
 _UNWIRED_FOR = 2.0
+# On busy nodes one head start follows another, and a rival that is stuck never uses any.
+_YIELDS_FOR = 2.0
 
 
 class Turn:
@@ -39,6 +41,7 @@ class Turn:
         self._state = state
         self._gang = gang
         self._now = state.clock()
+        self._yielded, gang.yielding = gang.yielding, None
         self._alarms: list[float] = []
         self._message = ""
         self._hold: Hold | None = None
@@ -128,12 +131,17 @@ class Turn:
     def _lets_rivals_go_first(self, trial: Trial) -> Steps[bool]:
         """Not on room that we have cleared, nor for pods that we would only have to evict."""
         rivals, snapshot = self._state.rivals, self._state.snapshot
-        ends = {p.row: rivals.head_start_on(snapshot.table.names[p.row]) for p in trial.placed}
+        since = {p.row: (self._yielded or {}).get(p.row, self._now) for p in trial.placed}
+        ends = {
+            row: min(rivals.head_start_on(snapshot.table.names[row]), began + _YIELDS_FOR)
+            for row, began in since.items()
+        }
         rows = [row for row, end in ends.items() if end > self._now]
         if not rows or self._nominated:
             return False
         moves = yield from trial.undo()
         if (yield from rivals.fit_on(snapshot.occupancy, rows, trial.demand.priority)):
+            self._gang.yielding = since
             self._alarms.append(min(ends[row] for row in rows))
             return True
         yield from trial.redo(moves)
