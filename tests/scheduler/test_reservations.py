@@ -143,6 +143,28 @@ def test_gangs_that_want_the_same_nodes_take_turns_and_others_need_not_wait(tune
     waiting(api, gangs["a-second"], RESERVED)
 
 
+def test_a_change_to_a_reserved_node_does_not_pass_the_reservation_on(tuned):
+    api = tuned.api
+    add_nodes(tuned, 2)
+    create(api, [foreign("blocker", "n0")])
+    first = create(api, gang("first", [1, 1]))
+    waiting(api, first, RESERVED)
+    second = create(api, gang("second", [1, 1]))
+    # Younger, so once this has a reservation the second has applied for one too.
+    add_nodes(tuned, 1, 0, "cpu", labels={"pool": "cpu"})
+    alone = {"gpus": 0, "requests": {"cpu": "64"}}
+    create(api, [foreign("busy", "cpu0", **alone)])
+    waiting(api, create(api, [pod("third", nodeSelector={"pool": "cpu"}, **alone)]), RESERVED)
+
+    idle = {"key": "DeletionCandidateOfClusterAutoscaler", "effect": "PreferNoSchedule"}
+    api.patch("Node", "n1", {"spec": {"taints": [idle]}})
+    kit.catch_up(api)
+    kit.delete(api, [foreign("blocker", "n0")])
+
+    bound(api, first)
+    waiting(api, second)
+
+
 def test_a_gang_goes_from_its_reservation_to_waiting_for_its_volumes(tuned):
     api, late = tuned.api, late_class(tuned)
     add_nodes(tuned, 1)

@@ -84,7 +84,7 @@ class Gang:
             if self.successes.pop(meta.name, None):
                 self.earlier_runs.discard(meta.name)
             if not pod.spec.node_name:
-                self._note_unbound(pod, now)
+                self._note_unbound(pod, now, known=before is not None)
             elif self.refusals:
                 self.refusals.pop(meta.uid, None)
             self.active[meta.uid] = pod
@@ -117,11 +117,11 @@ class Gang:
             short = len(pending)
         return Roll(bound, pending, gated, done, short)
 
-    def _note_unbound(self, pod: Pod, now: float) -> None:
+    def _note_unbound(self, pod: Pod, now: float, *, known: bool) -> None:
         created = pod.metadata.creation_timestamp
         if not self.unbound:
             self.priority = pod.spec.priority
-            if self.reserved_at is None:
+            if self.reserved_at is None and not known:
                 self.since = min(epoch(created), now) if created else now
         self.priority = min(self.priority, pod.spec.priority)
         self.unbound += 1

@@ -1,6 +1,6 @@
 """Gangs that still cannot fit are planned again now and then, to keep their messages true."""
 
-from collections import deque
+from collections import OrderedDict
 
 from regang_controller.scheduler.gang import Gang
 from regang_controller.scheduler.inbox import Inbox
@@ -16,7 +16,7 @@ class Refreshing:
         self._inbox = inbox
         self._waiting = waiting
         self._timed: set[str] = set()
-        self._due: deque[Gang] = deque()
+        self._due: OrderedDict[Gang, None] = OrderedDict()
 
     def __bool__(self) -> bool:
         return bool(self._due)
@@ -28,9 +28,9 @@ class Refreshing:
             self._inbox.post_later(_DELAY + _DELAY_PER_POD * pods, self._ring, namespace)
 
     def pop(self) -> Gang | None:
-        gang = self._due.popleft()
+        gang, _ = self._due.popitem(last=False)
         return gang if gang in self._waiting.gangs else None
 
     def _ring(self, namespace: str) -> None:
         self._timed.discard(namespace)
-        self._due.extend(self._waiting.by_namespace.get(namespace, ()))
+        self._due.update(self._waiting.by_namespace.get(namespace, {}))

@@ -14,7 +14,7 @@ from regang_controller.scheduler.fair_queue import FairQueue
 from regang_controller.scheduler.gang import Gang
 from regang_controller.scheduler.holds import Hold, Holds, Purpose
 from regang_controller.scheduler.inbox import Inbox
-from regang_controller.scheduler.planning.demand import Demand
+from regang_controller.scheduler.planning.demand import Demand, demand_of
 from regang_controller.scheduler.planning.occupancy import Resident
 from regang_controller.scheduler.planning.reservation import (
     end_in_time,
@@ -48,7 +48,8 @@ class Reservations:
         self._candidates = FairQueue()
         self._passed_over: dict[Gang, None] = {}
         """Candidates again once a reservation ends."""
-        self._demands: dict[Gang, Demand] = {}
+        self._demands: dict[Gang, tuple[Demand, int]] = {}
+        """With the gang's version when it applied."""
         self._held: dict[Gang, Reservation] = {}
         self._paused_until = 0.0
 
@@ -58,7 +59,7 @@ class Reservations:
             return reservation.expires
         if now < (eligible := gang.since + self._settings.reserve_after):
             return eligible
-        self._demands[gang] = demand
+        self._demands[gang] = demand, gang.version
         self._candidates.add(gang)
         return None
 
@@ -81,10 +82,13 @@ class Reservations:
             self._release(gang)
 
     def on_node(self, name: str) -> list[Gang]:
-        """The gangs whose reservations must be made again, since they include that node."""
+        """The gangs whose reservations must be made again, since they include that node.
+
+        Each is released in its gang's own turn, so that no younger gang applies ahead of it.
+        """
         gangs = [gang for gang, held in self._held.items() if name in held.nodes]
         for gang in gangs:
-            self._release(gang)
+            gang.version += 1
         return gangs
 
     def gives_way(
@@ -111,7 +115,7 @@ class Reservations:
     def grant(self, now: float) -> Steps[Gang | None]:
         """Considers the next candidate, and returns it if it got a reservation."""
         gang, snapshot = self._candidates.pop(), self._snapshot
-        demand, rows = self._demands[gang], snapshot.table.rows
+        (demand, version), rows = self._demands[gang], snapshot.table.rows
         of_use = yield from usable(snapshot.floor, demand)
         rivals = [
             held for held in self._held.values() if any(of_use[rows[name]] for name in held.nodes)
@@ -120,6 +124,8 @@ class Reservations:
             self._passed_over[gang] = None
             return None
         del self._demands[gang]
+        if any(batch.volumes.marks for batch in demand.batches):
+            demand = yield from demand_of(snapshot.occupancy, snapshot.storage, demand.members)
         yield from self._holds.lift(lambda owner, _: owner in rivals)
         places = yield from self.room_for(gang, demand)
         began = gang.reserved_at or now
@@ -133,7 +139,7 @@ class Reservations:
             held.gang.reserved_at = None
         gang.reserved_at, expires = began, began + self._settings.reserve_for
         nodes = frozenset(snapshot.table.names[each.row] for each in places)
-        held = self._held[gang] = Reservation(gang, gang.version, demand.priority, nodes, expires)
+        held = self._held[gang] = Reservation(gang, version, demand.priority, nodes, expires)
         self._holds.put(held, Hold.of(Purpose.RESERVATION, demand.priority, places, start))
         metrics.RESERVED.inc(len(places))
         return gang

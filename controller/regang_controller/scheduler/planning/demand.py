@@ -44,6 +44,8 @@ class Batch:
 class Demand:
     batches: list[Batch]
     """The hardest to place come first."""
+    members: "Members"
+    """What it was made from. What it knows of volumes holds only for the nodes of that moment."""
     needed: int
     """How many of the pods must have a place for any to be bound."""
     topology: Topology | None = None
@@ -105,6 +107,7 @@ def demand_of(occupancy: Occupancy, storage: Storage, members: Members) -> Steps
         ordered.sort(key=lambda each: (not each.required, -_share(occupancy.table, each.shape)))
     return Demand(
         ordered,
+        members,
         members.needed,
         members.topology,
         members.anchors,

@@ -1,0 +1,119 @@
+"""A waiting gang between its turns, with events in an order that no cluster can be made to keep."""
+
+import asyncio
+
+import msgspec
+
+from regang.api.membership import scheduling_key
+from regang.kube.meta import timestamp
+from regang_controller.scheduler.gang import Gang
+from regang_controller.scheduler.holds import Holds
+from regang_controller.scheduler.inbox import Inbox
+from regang_controller.scheduler.planning.demand import Members, demand_of
+from regang_controller.scheduler.planning.steps import finish
+from regang_controller.scheduler.planning.storage import Claim, StorageClass
+from regang_controller.scheduler.planning.table import Facts
+from regang_controller.scheduler.refreshing import Refreshing
+from regang_controller.scheduler.reservations import Reservations
+from regang_controller.scheduler.waiting import Waiting
+from regang_controller.settings import Settings
+from tests.builders import node
+from tests.scheduler.kit import foreign, gang, pod
+from tests.scheduler.planner import parsed, snapshot_of
+from tests.scheduler.random_cluster import thing
+from tests.scheduler.storage_kit import CLAIM, claim_spec, mounting
+
+SETTINGS = Settings()
+CREATED = 1_000_000
+ELIGIBLE = CREATED + SETTINGS.reserve_after
+
+
+class Scene:
+    """A gang that waits for the one node, which is full."""
+
+    def __init__(self, pods):
+        self.snapshot = snapshot_of([node("n0")], [foreign("blocker", "n0", 8)])
+        self.holds = Holds(self.snapshot)
+        self.reservations = Reservations(self.snapshot, self.holds, Inbox(), SETTINGS)
+        self.pods = [parsed(each) for each in pods]
+        self.gang = Gang(scheduling_key(self.pods[0]), CREATED)
+        for each in self.pods:
+            each.metadata.creation_timestamp = timestamp(CREATED)
+            self.gang.put(each, CREATED)
+
+    def turn(self, now):
+        """When the gang is to apply again."""
+        self.reservations.review(self.gang, now)
+        pending = list(self.gang.active.values())
+        members = Members(gang=self.gang.key, pending=pending, needed=len(pending))
+        demand = finish(demand_of(self.snapshot.occupancy, self.snapshot.storage, members))
+        return self.reservations.apply(self.gang, demand, now)
+
+    def grant(self, now):
+        while self.reservations.wanted(now):
+            finish(self.reservations.grant(now))
+
+    def reserved(self):
+        holds = self.holds.by_owner.values()
+        return [each.pod.metadata.name for hold in holds for each in hold.places]
+
+
+def test_a_lone_pod_waits_anew_after_an_expiry_although_its_message_is_rewritten():
+    async def expire():
+        scene = Scene([pod("big", 8)])
+        scene.turn(ELIGIBLE)
+        scene.grant(ELIGIBLE)
+        expiry = scene.turn(ELIGIBLE)
+        scene.turn(expiry)
+
+        scene.gang.put(scene.pods[0], expiry)
+
+        assert scene.turn(expiry + 2) == expiry + SETTINGS.reserve_after
+
+    asyncio.run(expire())
+
+
+def test_a_gang_with_a_claim_gets_its_reservation_after_the_cluster_has_grown():
+    scene = Scene(mounting([pod("big", 8)], "data"))
+    late = thing(
+        "StorageClass", "late", provisioner="csi", volumeBindingMode="WaitForFirstConsumer"
+    )
+    data = thing(CLAIM, "data", metadata={"namespace": "team"}, spec=claim_spec("late"))
+    scene.snapshot.on_storage(None, msgspec.convert(late, StorageClass))
+    scene.snapshot.on_storage(None, msgspec.convert(data, Claim))
+    scene.turn(ELIGIBLE)
+
+    for index in range(10):
+        scene.snapshot.on_node(f"cpu{index}", Facts.of(node(gpus=0), 0))
+    scene.grant(ELIGIBLE)
+
+    assert scene.reserved() == ["big"]
+
+
+def test_room_is_not_reserved_for_a_member_that_left_after_the_gang_had_applied():
+    scene = Scene(gang("train", [4, 4]))
+    scene.turn(ELIGIBLE)
+    scene.gang.drop("train-1")
+    scene.gang.version += 1
+
+    scene.grant(ELIGIBLE)
+    scene.turn(ELIGIBLE)
+    scene.grant(ELIGIBLE)
+
+    assert scene.reserved() == ["train-0"]
+
+
+def test_refreshes_do_not_pile_up_behind_a_busy_scheduler():
+    class Prompt(Inbox):
+        def post_later(self, _, apply, *arguments):
+            apply(*arguments)
+
+    waiting, lone = Waiting(), Scene([pod("lone")]).gang
+    waiting.add(lone, None, sociable=False, claims=False)
+    refreshing = Refreshing(Prompt(), waiting)
+
+    for _ in range(3):
+        refreshing.note_change()
+
+    assert refreshing.pop() is lone
+    assert not refreshing
