@@ -66,6 +66,19 @@ def test_a_pod_whose_policy_is_never_evicts_nobody(cluster):
     assert kit.untouched(cluster.api, low)
 
 
+def test_a_static_pod_is_no_victim_since_deleting_its_mirror_stops_nothing(cluster, high):
+    api = cluster.api
+    add_nodes(cluster, 2)
+    mirror = foreign("mirror", "n0", annotations={"kubernetes.io/config.mirror": "hash"})
+    owner = {"apiVersion": "v1", "kind": "Node", "name": "n0", "controller": True}
+    mirror["metadata"]["ownerReferences"] = [
+        owner | {"uid": api.get("Node", "n0")["metadata"]["uid"]}
+    ]
+    create(api, [mirror, foreign("dearer", "n1", priorityClassName=kit.priority_class(cluster, 5))])
+
+    assert bound(api, create(api, [pod("urgent", **high)])) == ["n1"]
+
+
 def test_as_few_victims_as_will_do(cluster, high):
     api = cluster.api
     add_nodes(cluster, 3, 8)

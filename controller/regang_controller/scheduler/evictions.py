@@ -45,7 +45,8 @@ class Evictions:
 
     def _unit_of(self, resident: Resident) -> Unit | None:
         pod, state = resident.pod, self._state
-        if pod.spec.priority >= self._priority:
+        # A static pod goes on running when its mirror is deleted.
+        if pod.spec.priority >= self._priority or pod.owner("Node"):
             return None
         if (gone_by := self.gone_by(pod)) is not None:
             return Unit([resident], leaving=True) if self._now < gone_by else None
