@@ -39,11 +39,13 @@ def requests_of(pod: Pod) -> Requests:
         if each.resources is not None
     }
 
-    def while_running(container: Container) -> Counter[str]:
-        asked = amounts(container.resources.requests)
-        if container.name not in granted:
+    def resized(asked: Counter[str], has: Counter[str] | None) -> Counter[str]:
+        if has is None:
             return asked
-        return granted[container.name] if infeasible else asked | granted[container.name]
+        return has if infeasible else asked | has
+
+    def while_running(container: Container) -> Counter[str]:
+        return resized(amounts(container.resources.requests), granted.get(container.name))
 
     sidecars: Counter[str] = Counter()
     starting: Counter[str] = Counter()
@@ -54,9 +56,13 @@ def requests_of(pod: Pod) -> Requests:
             starting |= sidecars + amounts(container.resources.requests)
     total = sum(map(while_running, spec.containers), sidecars) | starting
     if spec.resources:
-        for name, value in amounts(spec.resources.requests).items():
+        whole = None
+        if status.resources is not None:
+            whole = amounts(status.resources.requests) | amounts(status.allocated_resources)
+        charged = resized(amounts(spec.resources.requests), whole)
+        for name in spec.resources.requests:
             if name in ("cpu", "memory") or name.startswith("hugepages-"):
-                total[name] = value
+                total[name] = charged[name]
     total += amounts(spec.overhead) + Counter(pods=1)
     return tuple((name, min(total[name], LARGEST)) for name in sorted(total, key=_devices_first))
 

@@ -139,12 +139,13 @@ _shapes = _Memo(_build_shape)
 
 def footprint_of(pod: Pod) -> Footprint:
     status = pod.status
-    if not status.container_statuses and not status.init_container_statuses:
+    if not (status.container_statuses or status.init_container_statuses or status.resources):
         return _footprints.get(pod)
     statuses = status.init_container_statuses + status.container_statuses
     granted = [(each.name, each.resources, each.allocated_resources) for each in statuses]
     resize = pod.condition("PodResizePending")
-    return _footprints.get(pod, granted, resize and resize.reason)
+    whole = pod.spec.resources and (status.resources, status.allocated_resources)
+    return _footprints.get(pod, granted, whole, resize and resize.reason)
 
 
 def shape_of(pod: Pod) -> Shape:
