@@ -68,6 +68,29 @@ def test_a_fault_on_every_node_taints_no_more_than_the_cap(cluster):
     until(lambda: cluster.api.list("Event", "default", fields="reason=QuarantineCapReached"))
 
 
+def test_a_taint_that_was_never_written_does_not_use_up_the_cap(cluster):
+    api, replica = cluster.api, cluster.regang.replicas[0]
+    cluster.nodes.add("a", "b", "spare", inert=True)
+
+    def signal(node, status):
+        conditions = [{"type": "KernelDeadlock", "status": status}]
+        patch = {"status": {"conditions": conditions}}
+        api.patch("Node", node, patch, sub="status", style="strategic")
+
+    def refusals():
+        return replica.metric("regang_reconciles_total", loop="health", result="error")
+
+    # No room for our record within the 256 KiB of annotations, so the API server refuses it.
+    api.patch("Node", "a", {"metadata": {"annotations": {"full": "x" * (256 * 1024 - 60)}}})
+    before = refusals()
+    signal("a", "True")
+    until(lambda: refusals() > before, "the refusal")
+    signal("a", "False")
+    signal("b", "True")
+
+    assert has_our_taint(state_of(cluster, "b", "Quarantined"))
+
+
 def test_a_tenant_taints_nothing_but_two_namespaces_do(cluster):
     cluster.nodes.add("a", "b", "marker", *(f"spare{index}" for index in range(7)))
     cluster.pods.on_start(
@@ -93,7 +116,8 @@ def test_a_tenant_taints_nothing_but_two_namespaces_do(cluster):
 
 def test_a_lost_race_for_devices_is_no_evidence(cluster):
     cluster.nodes.add("a", "b", "marker", *(f"spare{index}" for index in range(7)), inert=True)
-    start(cluster.api, "winner", "a", gpus=8)
+    sidecar = raw_pod(gpus=4)["spec"]["containers"][0] | {"name": "s", "restartPolicy": "Always"}
+    start(cluster.api, "winner", "a", gpus=4, initContainers=[sidecar])
     cause = "requested number of devices unavailable for nvidia.com/gpu. Requested: 1, Available: 0"
     lost = REJECTED | {"message": outcomes.allocation_failed(cause).message}
     for api in (cluster.api, cluster.add_namespace()):

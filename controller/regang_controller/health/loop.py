@@ -38,6 +38,8 @@ class NodeHealth:
         # Ahead of the cache by our own writes, which the cap must count at once.
         self._tainted: set[str] = set()
         self._tainted_at: dict[str, float] = {}
+        # The cap counts these too, since a write whose reply is lost may have been applied.
+        self._maybe_tainted: set[str] = set()
 
     def report(self, node: str, failure: Failure) -> None:
         self._failures.setdefault(node, []).append(failure)
@@ -92,6 +94,7 @@ class NodeHealth:
         node, policies = self._cluster.nodes.get("", name), self._cluster.policies
         failures = self._failures.pop(name, [])
         if node is None or not policies.installed:
+            self._maybe_tainted.discard(name)
             return
         now, stored = self._cluster.clock(), health.read(node)
         record = strikes.advance(stored, node, failures, policies.current.quarantine, now)
@@ -103,9 +106,12 @@ class NodeHealth:
         if record != stored or tainted != health.is_tainted(node):
             try:
                 await self._write(node, stored, record, tainted=tainted)
-            except ApiError:
+            except ApiError as error:
                 self._failures[name] = failures + self._failures.get(name, [])
+                if tainted and error.transient:
+                    self._maybe_tainted.add(name)
                 raise
+        self._maybe_tainted.discard(name)
         if (due := strikes.next_change(record)) is not None:
             self._queue.add_after(name, due - now)
         if objection:
@@ -123,7 +129,7 @@ class NodeHealth:
             node,
             record,
             self._cluster.nodes.items.values(),
-            tainted=self._tainted,
+            tainted=self._tainted | self._maybe_tainted,
             tainted_at=self._tainted_at,
             max_percent=policy.quarantine.max_percent,
             now=now,
@@ -131,13 +137,13 @@ class NodeHealth:
 
     async def _write(self, node: Node, stored: Record, record: Record, *, tainted: bool) -> None:
         name = node.metadata.name
-        if tainted:
-            # Counted first, because a write whose reply is lost may have been applied.
-            self._note(name, record, tainted=True)
         with tolerating(404):
             patch = health.patch(node, record, tainted=tainted)
             reply = await self._term.client.patch(resources.NODES.path("", name), patch)
-            self._note(name, health.read(msgspec.json.decode(reply, type=Node)), tainted=tainted)
+            # The watch may have shown the node's deletion while the reply was on its way.
+            if self._cluster.nodes.get("", name):
+                written = msgspec.json.decode(reply, type=Node)
+                self._note(name, health.read(written), tainted=tainted)
             self._announce(node, stored, record)
 
     def _announce(self, node: Node, before: Record, after: Record) -> None:

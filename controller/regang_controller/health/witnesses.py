@@ -6,6 +6,7 @@ from regang.kube.pods import Pod
 from regang.verdict import Evidence, Verdict
 from regang_controller.cluster import Cluster
 from regang_controller.health.strikes import Failure
+from regang_controller.scheduler.planning.accounting import requests_of
 
 
 class Witnesses:
@@ -78,5 +79,4 @@ def _placed_by_a_scheduler(pod: Pod) -> bool:
 
 
 def _asked(pod: Pod, device: str) -> int:
-    limits = (container.resources.limits.get(device, 0) for container in pod.spec.containers)
-    return sum(quantity.amount(device, limit) for limit in limits)
+    return dict(requests_of(pod)).get(device, 0)
