@@ -80,7 +80,7 @@ def _followed(pod: Pod, marked: Disruption, first: Exit | None) -> bool:
 
 
 def _by_another_scheduler(pod: Pod, events: Sequence[tuple[str, str]]) -> Disruption | None:
-    """Kueue and Volcano delete pods without setting DisruptionTarget."""
+    """Kueue and older releases of Volcano delete pods without setting DisruptionTarget."""
     target = pod.condition("TerminationTarget")
     if target and target.status == "True":
         for_owner = _KUEUE_FOR_THE_OWNER.search(f"{target.reason} {target.message}")
