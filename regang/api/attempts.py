@@ -10,7 +10,7 @@ from regang.kube.meta import Object
 _ITEM = r"\(\d+:[^()]*\)"
 _ATTEMPT = r"\((\d{1,9})\)"
 _ROOT = re.compile(rf"(?:{_ATTEMPT})?")
-_CHILD = re.compile(rf"(\[\d+\])?\.([^.()\[\]]+)(?:{_ITEM})?(?:{_ATTEMPT})?")
+_CHILD = re.compile(rf"(?:\[\d+\])?\.([^.()\[\]]+)(?:{_ITEM})?(?:{_ATTEMPT})?")
 _LAST = re.compile(rf"(?:\[\d+\])?\.[^.()\[\]]+(?:{_ITEM})?(?:{_ATTEMPT})?$")
 
 
@@ -21,7 +21,6 @@ class Level:
     task: str
     attempt: int | None
     """None if no retry strategy applies here."""
-    in_steps: bool
     node_name: str
 
 
@@ -39,12 +38,12 @@ def levels(workflow: str, node_name: str) -> list[Level]:
     root = _ROOT.match(node_name, len(workflow))
     if not root or not node_name.startswith(workflow):
         return []
-    path = [Level("", _number(root[1]), False, node_name[: root.end()])]
+    path = [Level("", _number(root[1]), node_name[: root.end()])]
     while (position := len(path[-1].node_name)) < len(node_name):
         child = _CHILD.match(node_name, position)
         if not child:
             return []
-        path.append(Level(child[2], _number(child[3]), bool(child[1]), node_name[: child.end()]))
+        path.append(Level(child[1], _number(child[2]), node_name[: child.end()]))
     return path
 
 

@@ -10,6 +10,7 @@ class Outcome(StrEnum):
     NO_STRATEGY = "NoRetryStrategy"
     POLICY = "PolicyDoesNotRetryErrors"
     SPENT = "RetriesSpent"
+    UNSURE = "RetryNotCertain"
     STARTED = "DefaultRetrySkipsStartedSteps"
     MISSED = "NotIntercepted"
 
@@ -25,6 +26,7 @@ _EXPLANATIONS = {
     Outcome.NO_STRATEGY: "regang left it alone: the step has no retry strategy",
     Outcome.POLICY: "regang left it alone: as Error it would gain no retry under this strategy",
     Outcome.SPENT: "regang left it alone: no retries were left",
+    Outcome.UNSURE: "regang left it alone: it cannot tell whether Error would be retried",
     Outcome.STARTED: "regang left it alone: defaultRetry covers only steps that never started",
     Outcome.MISSED: "Argo saw the failure as the kubelet wrote it: regang did not intercept it",
 }

@@ -8,18 +8,18 @@ from regang.api import attempts
 @pytest.mark.parametrize(
     ("workflow", "name", "path"),
     [
-        ("wf", "wf", [("", None, False)]),
-        ("wf", "wf(2)", [("", 2, False)]),
-        ("a.b", "a.b(0).fit", [("", 0, False), ("fit", None, False)]),
-        ("wf", "wf[1].fit(3)", [("", None, False), ("fit", 3, True)]),
-        ("wf", "wf.fit(3:a.b[0])", [("", None, False), ("fit", None, False)]),
-        ("wf", "wf(1).fit(0:7)(2)", [("", 1, False), ("fit", 2, False)]),
+        ("wf", "wf", [("", None)]),
+        ("wf", "wf(2)", [("", 2)]),
+        ("a.b", "a.b(0).fit", [("", 0), ("fit", None)]),
+        ("wf", "wf[1].fit(3)", [("", None), ("fit", 3)]),
+        ("wf", "wf.fit(3:a.b[0])", [("", None), ("fit", None)]),
+        ("wf", "wf(1).fit(0:7)(2)", [("", 1), ("fit", 2)]),
         ("wf", "other(0)", []),
         ("wf", "wf(0)junk", []),
     ],
 )
 def test_levels(workflow, name, path):
-    assert [(e.task, e.attempt, e.in_steps) for e in attempts.levels(workflow, name)] == path
+    assert [(e.task, e.attempt) for e in attempts.levels(workflow, name)] == path
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,7 @@
+import base64
+import gzip
+import json
+
 import msgspec
 import pytest
 
@@ -5,7 +9,7 @@ from regang.api import attempts
 from regang.api.outcome import Outcome
 from regang.api.policy import DefaultRetry
 from regang.kube.meta import timestamp
-from regang_controller.argo import default_retry, retries
+from regang_controller.argo import default_retry, expressions, retries
 from regang_controller.argo.definitions import Template, Workflow
 from tests.workflows import ON_ERROR, dag, step, task, workflow
 
@@ -35,6 +39,9 @@ def prospect(name, *templates, status=None, **spec):
         ({"expression": 'lastRetry.status == "Failed"'}, 0, Outcome.POLICY),
         ({"expression": "lastRetry.status != 'Error'"}, 0, Outcome.POLICY),
         ({"expression": "lastRetry.message startsWith 'Pod was rejected'"}, 0, Outcome.POLICY),
+        ({"expression": "asInt(lastRetry.exitCode) == 137"}, 0, Outcome.POLICY),
+        (ON_ERROR | {"expression": "asInt(retries) < 1"}, 1, Outcome.POLICY),
+        (ON_ERROR | {"expression": "asInt(lastRetry.duration) < 60"}, 0, Outcome.UNSURE),
     ],
 )
 def test_the_steps_own_strategy(strategy, attempt, outcome):
@@ -91,6 +98,21 @@ def steps_of(name, **more):
             Outcome.RESHAPED,
         ),
         (
+            "wf(0).main",
+            [
+                dag(task("main"), task("mend", depends="main.Errored"), retryStrategy=ON_ERROR),
+                step(),
+            ],
+            {},
+            Outcome.POLICY,
+        ),
+        (
+            "wf.onExit(0)",
+            [step(), step(name="bye", retryStrategy=ON_ERROR)],
+            {"onExit": "bye", "shutdown": "Stop"},
+            Outcome.SPENT,
+        ),
+        (
             "wf(0).main.hooks.exit",
             [dag(task("main"), retryStrategy=ON_ERROR), step()],
             {},
@@ -125,6 +147,42 @@ def test_max_duration_spends_the_retries(began_ago, outcome):
     nodes = {"id": {"name": "wf(0)", "startedAt": timestamp(NOW - began_ago)}}
     template = step(retryStrategy=ON_ERROR | {"backoff": backoff})
     assert prospect("wf(1)", template, status={"nodes": nodes}).outcome == outcome
+
+    packed = base64.b64encode(gzip.compress(json.dumps(nodes).encode())).decode()
+    defaults = {"retryStrategy": ON_ERROR | {"backoff": backoff | {"duration": "1"}}}
+    template = step(retryStrategy={"backoff": {"duration": "10"}})
+    found = prospect(
+        "wf(1)", template, status={"compressedNodes": packed}, templateDefaults=defaults
+    )
+    assert found.outcome == outcome
+
+
+def test_a_limit_that_cannot_be_worked_out_is_not_taken_for_no_limit():
+    template = step(retryStrategy=ON_ERROR | {"limit": "{{=1 + 1}}"})
+    nodes = {"id": {"name": "wf(0)"}}
+    assert prospect("wf(0)", template, status={"nodes": nodes}).outcome == Outcome.UNSURE
+
+
+@pytest.mark.parametrize(
+    ("expression", "holds"),
+    [
+        ('status == "Error" or (status == "Failed" and asInt(code) not in [1, 2])', True),
+        ("status == 'Failed' && unknown", False),
+        ("unknown ||\n!(asInt(code) in [-1])", None),
+        ("not (status contains 'rr') || asInt(code) >= 0", False),
+        ("status startsWith 'E' and status endsWith 'r' and code != '1'", True),
+        ("status matches 'Failed|Err'", True),
+        ("status matches '(E+)+$'", None),
+        ("status in ['a && !b', 'Error']", True),
+        ("status in 'Error'", None),
+        ("code > 0", None),
+        ("sprig.contains('E', status) ? true : false", None),
+        ("(" * 900 + "true" + ")" * 900, None),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_expressions(expression, holds):
+    assert expressions.holds(expression, {"status": "Error", "code": "-1"}) is holds
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,27 @@ SHAPES = [
     workflow("pod-gc", RETRIED, podGC={"strategy": "OnPodCompletion"}),
     workflow("late-pod-gc", RETRIED, podGC={"strategy": "OnWorkflowSuccess"}),
 ]
+NOTHING = {"name": "nothing", "suspend": {"duration": "0"}}
+GRAPH = dag(task("main"), retryStrategy=ON_ERROR), step()
+RARER_SHAPES = [
+    workflow("exit-hook", NOTHING, *GRAPH, hooks={"exit": {"template": "graph"}}),
+    workflow("tasks-hook", dag(task("nothing", onExit="graph"), name="outer"), NOTHING, *GRAPH),
+    workflow("named-hooks", dag(task("hooks", "graph"), name="outer"), *GRAPH),
+    workflow(
+        "chosen-by-item",
+        dag(
+            {
+                "name": "fit",
+                "templateRef": {"name": "library", "template": "{{item}}"},
+                "withItems": ["graph"],
+            }
+        ),
+    ),
+    workflow(
+        "expression",
+        step(retryStrategy=ON_ERROR | {"expression": "lastRetry.message matches 'healthy|lost'"}),
+    ),
+]
 BACKOFF = workflow("backoff", step(retryStrategy=ON_ERROR | {"backoff": {"duration": "6"}}))
 SHAPE_FAULTS = {"rejected": outcomes.no_healthy_devices(), "evicted": outcomes.evicted()}
 
@@ -78,8 +99,10 @@ SHAPE_FAULTS = {"rejected": outcomes.no_healthy_devices(), "evicted": outcomes.e
 @pytest.fixture(scope="module")
 def run(module_argo):
     """Starts them all at once, and fails each one's first try."""
-    faults = dict(FAMILIES) | {"backoff": outcomes.no_healthy_devices()}
-    workflows = [workflow(name, RETRIED) for name in FAMILIES] + [BACKOFF]
+    workflows = [BACKOFF, *RARER_SHAPES]
+    faults = {each["metadata"]["name"]: outcomes.no_healthy_devices() for each in workflows}
+    faults |= FAMILIES
+    workflows += [workflow(name, RETRIED) for name in FAMILIES]
     for shape in SHAPES:
         for suffix, fault in SHAPE_FAULTS.items():
             name = f"{shape['metadata']['name']}-{suffix}"
@@ -115,6 +138,11 @@ def test_each_way_of_writing_it_runs_exactly_twice(run, shape, fault):
     finished = run.finished(f"{shape}-{fault}")
     assert phases(finished) == ["Error", "Succeeded"], [n.get("message") for n in steps(finished)]
     assert finished["status"]["phase"] == "Succeeded"
+
+
+@pytest.mark.parametrize("shape", [shape["metadata"]["name"] for shape in RARER_SHAPES])
+def test_a_strategy_is_found_wherever_argo_finds_it(run, shape):
+    assert phases(run.finished(shape)) == ["Error", "Succeeded"]
 
 
 def test_argos_backoff_is_honoured(run):

@@ -29,6 +29,20 @@ USERS_OWN = {
     "cuda-oom": Exit(1, log="torch.OutOfMemoryError: CUDA out of memory.\n"),
     "quotes-the-kubelet": Exit(1, log=REJECTION.message, message=REJECTION.message),
 }
+DECLINED = {
+    "by-exit-code": {"limit": 2, "expression": "asInt(lastRetry.exitCode) == 137"},
+    "by-message": ON_ERROR | {"expression": "lastRetry.message contains 'pod deleted'"},
+}
+BEST_EFFORT = {
+    "name": "list",
+    "steps": [[task("main", continueOn={"failed": True})], [task("rescue")]],
+}
+COUNTED = dag(
+    task("main"),
+    name="counted",
+    inputs={"parameters": [{"name": "retries", "default": "1"}]},
+    retryStrategy=ON_ERROR | {"limit": "{{inputs.parameters.retries}}"},
+)
 WORKFLOWS = [
     workflow("on-failure", step(retryStrategy={"limit": 2})),
     workflow(
@@ -44,11 +58,28 @@ WORKFLOWS = [
         step(retryStrategy=ONCE_MORE),
         RESCUE,
     ),
+    workflow("continue-on", BEST_EFFORT, step(retryStrategy=ONCE_MORE), RESCUE),
+    *(workflow(k, BEST_EFFORT, step(retryStrategy=v), RESCUE) for k, v in DECLINED.items()),
     workflow(
-        "continue-on",
-        {"name": "list", "steps": [[task("main", continueOn={"failed": True})], [task("rescue")]]},
-        step(retryStrategy=ONCE_MORE),
+        "limit-as-input",
+        dag(task("counted"), task("rescue", depends="counted.Failed")),
+        COUNTED,
+        step(),
         RESCUE,
+    ),
+    workflow(
+        "past-the-deadline",
+        {"name": "wait", "suspend": {}},
+        BEST_EFFORT,
+        step(retryStrategy=ON_ERROR),
+        RESCUE,
+        onExit="list",
+        activeDeadlineSeconds=1,
+    ),
+    workflow(
+        "ignores-errors",
+        dag(task("main", continueOn={"error": True}), retryStrategy=ON_ERROR),
+        step(),
     ),
     workflow(
         "exit-handler",
@@ -103,6 +134,9 @@ def test_an_evicted_step_still_gets_the_retry_that_failed_earns_it(run, name):
         ("spent", ["Error", "Failed"], "RetriesSpent"),
         ("continue-on", ["Error", "Failed"], "RetriesSpent"),
         ("exit-handler", ["Error", "Failed"], "RetriesSpent"),
+        ("limit-as-input", ["Error", "Failed"], "RetriesSpent"),
+        ("past-the-deadline", ["Failed"], "RetriesSpent"),
+        *((name, ["Failed"], "PolicyDoesNotRetryErrors") for name in DECLINED),
     ],
 )
 def test_handlers_of_failed_still_fire(run, name, attempts, outcome):
@@ -112,8 +146,10 @@ def test_handlers_of_failed_still_fire(run, name, attempts, outcome):
     assert last_record(run, name)[1] == outcome
 
 
-def test_a_strategy_on_steps_would_never_see_error(run):
-    assert phases(run.finished("on-steps")) == ["Failed"]
+@pytest.mark.parametrize("name", ["on-steps", "ignores-errors"])
+def test_an_enclosing_strategy_that_would_never_see_error(run, name):
+    finished = run.finished(name)
+    assert (phases(finished), finished["status"]["phase"]) == (["Failed"], "Failed")
 
 
 @pytest.mark.parametrize("name", USERS_OWN)

@@ -9,15 +9,12 @@ from regang.api.outcome import Outcome
 from regang.kube import reshaped
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
-from regang.verdict import Verdict
 from regang_controller.argo import reshaping, retries
 from regang_controller.argo.prospects import Prospects
 from regang_controller.cluster import Cluster
 from regang_controller.gangs import admission as gangs
 
 Json = dict[str, Any]
-
-_MESSAGE_LIMIT = 2000
 
 
 async def reshape(cluster: Cluster, prospects: Prospects, new: Json, old: Json) -> None:
@@ -42,10 +39,10 @@ async def _first_mark(cluster: Cluster, prospects: Prospects, pod: Pod, raw: Jso
     if verdict is None or verdict.cause != "infrastructure":
         return []
     now = cluster.clock()
-    prospect = await prospects.of(pod, reshaping.own_template(raw), now)
+    prospect = await prospects.of(pod, reshaping.own_template(raw), now, verdict)
     if prospect.outcome != Outcome.RESHAPED:
         return []
-    message = _message(verdict, pod.status.message.strip())
+    message = reshaping.message(verdict, pod)
     if prospect.by_default:
         message += f" {retries.MARKER}"
     return reshaping.new_mark(verdict.rule, message, original=pod.status.message, at=timestamp(now))
@@ -65,10 +62,3 @@ def _could_follow(seen: Pod | None, pod: Pod) -> bool:
 def _exit_codes(pod: Pod) -> dict[str, int]:
     ended = ((each.name, each.state.terminated) for each in pod.status.container_statuses)
     return {name: state.exit_code for name, state in ended if state}
-
-
-def _message(verdict: Verdict, kubelet_said: str) -> str:
-    """Keeps the kubelet's words, which people search for and match in their expressions."""
-    if kubelet_said.rstrip(".") in verdict.summary:
-        return verdict.summary[:_MESSAGE_LIMIT]
-    return f"{verdict.summary} ({kubelet_said})"[:_MESSAGE_LIMIT]

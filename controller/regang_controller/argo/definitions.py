@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from regang.api.attempts import Level
-from regang.kube.meta import Object, Slim
+from regang.kube.meta import Object, Slim, epoch
+from regang.packed import unpack_nodes
+
+_TAG = re.compile(r"\{\{\s*(workflow|inputs)\.parameters\.([\w-]+)\s*\}\}")
 
 
 class Backoff(Slim):
@@ -22,18 +26,37 @@ class Strategy(Slim):
     expression: str = ""
     backoff: Backoff | None = None
 
+    @property
+    def policy(self) -> str:
+        return self.retry_policy or ("Always" if self.expression else "OnFailure")
+
 
 class Reference(Slim):
     name: str = ""
     template: str = ""
     cluster_scope: bool = False
 
+    @property
+    def scope(self) -> str:
+        return f"{'cluster' if self.cluster_scope else 'namespaced'}/{self.name}"
 
-class Task(Slim):
-    name: str = ""
+
+class Call(Slim):
+    """How a task or a hook names its template."""
+
     template: str = ""
     template_ref: Reference | None = None
     inline: "Template | None" = None
+
+
+class ContinueOn(Slim):
+    error: bool = False
+
+
+class Task(Call):
+    name: str = ""
+    depends: str = ""
+    continue_on: ContinueOn | None = None
 
 
 class Dag(Slim):
@@ -47,9 +70,19 @@ class Template(Slim):
     steps: tuple[tuple[Task, ...], ...] = ()
     container_set: Slim | None = None
 
+    @property
+    def tasks(self) -> list[Task]:
+        return [*self.dag.tasks] if self.dag else [step for group in self.steps for step in group]
+
     def task(self, name: str) -> Task | None:
-        tasks = self.dag.tasks if self.dag else (step for group in self.steps for step in group)
-        return next((task for task in tasks if task.name == name), None)
+        return next((task for task in self.tasks if task.name == name), None)
+
+    def passes_on_error(self, task: Task) -> bool:
+        """Steps turns a child's Error into Failed, and a DAG may handle it."""
+        handled = re.compile(rf"(?<![\w-]){re.escape(task.name)}\.Errored")
+        if not self.dag or (task.continue_on and task.continue_on.error):
+            return False
+        return not any(handled.search(other.depends) for other in self.tasks)
 
 
 class Parameter(Slim):
@@ -64,6 +97,8 @@ class Arguments(Slim):
 class Spec(Slim):
     entrypoint: str = ""
     on_exit: str = ""
+    shutdown: str = ""
+    active_deadline_seconds: int | None = None
     templates: tuple[Template, ...] = ()
     template_defaults: Template | None = None
     retry_strategy: Strategy | None = None
@@ -74,13 +109,24 @@ class Spec(Slim):
 class NodeStatus(Slim):
     name: str = ""
     started_at: str | None = None
+    template_name: str = ""
+    template_ref: Reference | None = None
+    template_scope: str = ""
+    inputs: Arguments | None = None
 
 
 class Status(Slim):
     phase: str = ""
+    started_at: str | None = None
     stored_workflow_template_spec: Spec | None = None
     stored_templates: dict[str, Template] = {}
     nodes: dict[str, NodeStatus] = {}
+    """By name."""
+    compressed_nodes: bytes = b""
+
+    def __post_init__(self) -> None:
+        nodes = self.nodes or unpack_nodes(self.compressed_nodes, NodeStatus)
+        self.nodes = {node.name: node for node in nodes.values()}
 
 
 class Workflow(Object):
@@ -93,24 +139,33 @@ class Workflow(Object):
     def running_spec(self) -> Spec:
         return self.status.stored_workflow_template_spec or self.spec
 
+    def is_ending(self, now: float) -> bool:
+        """Argo retries nothing once a workflow is stopped or late, not even its exit handler."""
+        limit, began = self.running_spec.active_deadline_seconds, self.status.started_at
+        late = limit is not None and began and now > epoch(began) + limit
+        return bool(late or self.spec.shutdown or self.running_spec.shutdown)
+
     def template_at(self, path: Sequence[Level]) -> Template | None:
         """The template of the path's last level, unless Argo has yet to store it."""
         spec = self.running_spec
-        in_handler = len(path) > 1 and path[1].task == "onExit" and spec.on_exit
-        scope = ""
-        template = self._named(scope, spec.on_exit if in_handler else spec.entrypoint)
-        for level in path[2 if in_handler else 1 :]:
-            task = template.task(level.task) if template else None
-            if task is None:
-                return None
-            if reference := task.template_ref:
-                scope = f"{'cluster' if reference.cluster_scope else 'namespaced'}/{reference.name}"
-                template = self._named(scope, reference.template)
-            else:
-                template = task.inline or self._named(scope, task.template)
+        scope, template = "", None
+        for depth, level in enumerate(path):
+            call: Call | None = template.task(level.task) if template else None
+            node = self.status.nodes.get(level.node_name)
+            # Only its record says which template a hook ran, or what a tag in a name stood for.
+            if node and (node.template_name or node.template_ref) and not (call and call.inline):
+                call = Call(node.template_name, node.template_ref)
+                scope = "" if node.template_scope.startswith("local") else node.template_scope
+            elif depth == 0:
+                call = Call(spec.entrypoint)
+            elif depth == 1 and level.task == "onExit" and not call:
+                call = Call(spec.on_exit)
+            if call and (reference := call.template_ref):
+                scope, call = reference.scope, Call(reference.template)
+            template = (call.inline or self._named(scope, call.template)) if call else None
         return template
 
-    def strategy_of(self, template: Template) -> Strategy | None:
+    def strategy_of(self, template: Template, node_name: str) -> Strategy | None:
         """The template's, field by field over `templateDefaults`; failing both, the workflow's."""
         spec = self.running_spec
         defaults = spec.template_defaults and spec.template_defaults.retry_strategy
@@ -118,11 +173,16 @@ class Workflow(Object):
         layers = layers or ([spec.retry_strategy] if spec.retry_strategy else [])
         if not layers:
             return None
-        fields = {key: value for each in layers for key, value in msgspec.to_builtins(each).items()}
-        strategy = msgspec.convert(fields, Strategy)
-        if isinstance(strategy.limit, str):
-            strategy.limit = self._substituted(strategy.limit)
-        return strategy
+
+        def merged(parts: Sequence[Slim]) -> dict[str, Any]:
+            return {
+                key: self._substituted(value, node_name) if isinstance(value, str) else value
+                for each in parts
+                for key, value in msgspec.to_builtins(each).items()
+            }
+
+        backoff = merged([each.backoff for each in layers if each.backoff])
+        return msgspec.convert(merged(layers) | {"backoff": backoff or None}, Strategy)
 
     def _named(self, scope: str, name: str) -> Template | None:
         name = self._substituted(name)
@@ -130,7 +190,13 @@ class Workflow(Object):
             return self.status.stored_templates.get(f"{scope}/{name}")
         return next((each for each in self.running_spec.templates if each.name == name), None)
 
-    def _substituted(self, text: str) -> str:
-        values = {each.name: str(each.value) for each in self.running_spec.arguments.parameters}
-        tag = r"\{\{\s*workflow\.parameters\.([\w-]+)\s*\}\}"
-        return re.sub(tag, lambda found: values.get(found[1], found[0]), text)
+    def _substituted(self, text: str, node_name: str = "") -> str:
+        node = self.status.nodes.get(node_name)
+        holders = {"workflow": self.running_spec.arguments, "inputs": node and node.inputs}
+
+        def value(tag: re.Match[str]) -> str:
+            given = (holders[tag[1]] or Arguments()).parameters
+            known = (str(p.value) for p in given if p.name == tag[2] and p.value is not None)
+            return next(known, tag[0])
+
+        return _TAG.sub(value, text)

@@ -13,8 +13,8 @@ from regang.kube.client import Client
 from regang.kube.meta import Key
 from regang.kube.pods import Pod
 from regang.kube.retrying import insisting
-from regang.verdict import never_started
-from regang_controller.argo import retries
+from regang.verdict import Verdict, never_started
+from regang_controller.argo import reshaping, retries
 from regang_controller.argo.definitions import Template, Workflow
 
 # Argo creates a pod a moment before it stores the templates that led there.
@@ -28,12 +28,19 @@ class Prospects:
         self._client = client
         self._fetches: dict[Key, tuple[float, asyncio.Task[Workflow | None]]] = {}
 
-    async def of(self, pod: Pod, own: Template | None, now: float) -> retries.Prospect:
-        started = not never_started(pod)
+    async def of(
+        self, pod: Pod, own: Template | None, now: float, verdict: Verdict | None = None
+    ) -> retries.Prospect:
+        ends = (e.state.terminated for e in pod.status.container_statuses if e.name == "main")
+        failure = retries.Failure(
+            started=not never_started(pod),
+            exit_code=next((end.exit_code for end in ends if end), -1),
+            message=reshaping.node_message(verdict, pod) if verdict else None,
+        )
         name = pod.metadata.labels.get(names.ARGO_WORKFLOW, "")
         path = attempts.levels(name, pod.metadata.annotations.get(names.ARGO_NODE_NAME, ""))
         with contextlib.suppress(retries.Unresolved):
-            return retries.prospect(path, own, None, now, started=started)
+            return retries.prospect(path, own, None, now, failure)
         give_up = time.monotonic() + _PATIENCE
         age = _REUSE
         owner = pod.owner("Workflow")
@@ -41,12 +48,12 @@ class Prospects:
             workflow = await self._workflow((pod.metadata.namespace, name), age)
             if workflow and (owner is None or owner.uid == workflow.metadata.uid):
                 with contextlib.suppress(retries.Unresolved):
-                    return retries.prospect(path, own, workflow, now, started=started)
+                    return retries.prospect(path, own, workflow, now, failure)
             elif age == _POLL:
                 break
             age = _POLL
             await asyncio.sleep(_POLL)
-        return retries.Prospect(Outcome.NO_STRATEGY)
+        return retries.Prospect(Outcome.UNSURE)
 
     async def _workflow(self, key: Key, age: float) -> Workflow | None:
         """A storm of rejections in one workflow shares one request."""

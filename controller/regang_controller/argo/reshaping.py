@@ -5,13 +5,16 @@ from typing import Any
 
 import msgspec
 
+from regang.kube.pods import Pod
 from regang.kube.reshaped import ORIGINAL_ENTRY, SYNTHETIC_IMAGE, VERDICT_ENTRY
+from regang.verdict import Verdict
 from regang_controller.argo.definitions import Template
 
 Json = dict[str, Any]
 
 _INIT = "initContainerStatuses"
 _MAIN = "containerStatuses"
+_MESSAGE_LIMIT = 2000
 # Up to these releases, a failed init container forces Failed, and a live `wait` freezes the node.
 _FAILED_INIT_WINS = (3, 6, 10)
 _LIVE_WAIT_FREEZES = (3, 6, 4)
@@ -27,6 +30,20 @@ def own_template(pod: Json) -> Template | None:
             except msgspec.DecodeError:
                 return None
     return None
+
+
+def message(verdict: Verdict, pod: Pod) -> str:
+    """Keeps the kubelet's words, which people search for and match in their expressions."""
+    kubelet_said = pod.status.message.strip()
+    if kubelet_said.rstrip(".") in verdict.summary:
+        return verdict.summary[:_MESSAGE_LIMIT]
+    return f"{verdict.summary} ({kubelet_said})"[:_MESSAGE_LIMIT]
+
+
+def node_message(verdict: Verdict, pod: Pod) -> str:
+    """What Argo makes of the mark."""
+    opening = f"Pod failed before {VERDICT_ENTRY} container starts due to {verdict.rule}"
+    return f"{opening}: {message(verdict, pod)}"
 
 
 def new_mark(rule: str, message: str, *, original: str, at: str) -> list[Json]:

@@ -1,12 +1,14 @@
 """Whether Argo would retry a node that reads Error. Mirrors its `processNodeRetries`."""
 
-import re
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from regang.api.attempts import Level
+from regang.api.durations import argo_seconds
 from regang.api.outcome import Outcome
 from regang.kube.meta import epoch
+from regang_controller.argo import expressions
 from regang_controller.argo.definitions import Backoff, Strategy, Template, Workflow
 
 # Ends the message of a failure that defaultRetry covers. Only a leaf's message can hold it.
@@ -14,8 +16,6 @@ MARKER = "[regang defaultRetry]"
 DEFAULT_EXPRESSION = f'lastRetry.message endsWith "{MARKER}"'
 # A drained or preempted pod is often gone before Argo has read our message.
 STARTED_EXPRESSION = f'{DEFAULT_EXPRESSION} || lastRetry.message == "pod deleted"'
-
-_UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "": 1}
 
 
 class Unresolved(Exception):
@@ -30,38 +30,62 @@ class Prospect:
     """The retry would be defaultRetry's, not the author's."""
 
 
+@dataclass(frozen=True)
+class Failure:
+    """What Argo would know of the attempt."""
+
+    started: bool = False
+    exit_code: int = -1
+    message: str | None = ""
+    """None where there is no verdict yet."""
+
+
+# Also all that Argo knows of a DAG's attempt.
+_BARE = Failure()
+
+
 def prospect(
     path: Sequence[Level],
     own: Template | None,
     workflow: Workflow | None,
     now: float,
-    *,
-    started: bool = False,
+    failure: Failure = _BARE,
 ) -> Prospect:
     """`own` is the pod's copy of its template, which often makes the Workflow unnecessary."""
     found = Prospect(Outcome.NO_STRATEGY)
-    error_arrives = True
     for depth in range(len(path), 0, -1):
-        level = path[depth - 1]
         is_leaf = depth == len(path)
-        strategy = None
-        if level.attempt is not None:
-            strategy = _strategy(path[:depth], own if is_leaf else None, workflow)
-        if strategy and strategy.expression in (DEFAULT_EXPRESSION, STARTED_EXPRESSION):
+        if path[depth - 1].attempt is None:
+            continue
+        strategy = _strategy(path[:depth], own if is_leaf else None, workflow)
+        if strategy is None or str(strategy.limit) == "0":
+            continue
+        if strategy.expression in (DEFAULT_EXPRESSION, STARTED_EXPRESSION):
             # It yields to an author's strategy further out.
-            if is_leaf and started and strategy.expression == DEFAULT_EXPRESSION:
+            if is_leaf and failure.started and strategy.expression == DEFAULT_EXPRESSION:
                 found = Prospect(Outcome.STARTED)
             elif is_leaf:
-                found = Prospect(_outcome(strategy, level, workflow, now), by_default=True)
-        elif strategy and str(strategy.limit) != "0":
-            if not error_arrives:
-                return Prospect(Outcome.POLICY)
-            return Prospect(_outcome(strategy, level, workflow, now))
-        if level.task == "onExit" or (depth > 1 and path[depth - 2].task == "hooks"):
+                found = Prospect(_budget(strategy, path, workflow, now), by_default=True)
+            continue
+        obstacle = None if is_leaf else _obstacle(path, depth, _stored(workflow))
+        if obstacle == Outcome.NO_STRATEGY:
             break
-        # Steps turns a child's Error into Failed.
-        error_arrives = error_arrives and not level.in_steps
+        obstacle = obstacle or _refusal(strategy, path[depth - 1], failure if is_leaf else _BARE)
+        return Prospect(obstacle or _budget(strategy, path[:depth], workflow, now))
     return found
+
+
+def _stored(workflow: Workflow | None) -> Workflow:
+    # Until its first update, a Workflow lacks Argo's defaults and its template's spec.
+    if workflow is None or not workflow.status.phase:
+        raise Unresolved
+    return workflow
+
+
+def _template(path: Sequence[Level], workflow: Workflow) -> Template:
+    if (template := workflow.template_at(path)) is None:
+        raise Unresolved
+    return template
 
 
 def _strategy(
@@ -69,52 +93,64 @@ def _strategy(
 ) -> Strategy | None:
     if own and own.retry_strategy:
         return own.retry_strategy
-    # Until its first update, a Workflow lacks Argo's defaults and its template's spec.
-    if workflow is None or not workflow.status.phase:
+    workflow = _stored(workflow)
+    strategy = workflow.strategy_of(own or _template(path, workflow), path[-1].node_name)
+    # A node's inputs are stored with the node.
+    if "{{" in repr(strategy) and path[-1].node_name not in workflow.status.nodes:
         raise Unresolved
-    template = own or workflow.template_at(path)
-    if template is None:
-        raise Unresolved
-    return workflow.strategy_of(template)
+    return strategy
 
 
-def _outcome(strategy: Strategy, level: Level, workflow: Workflow | None, now: float) -> Outcome:
-    if not _wants_errors(strategy):
+def _obstacle(path: Sequence[Level], depth: int, workflow: Workflow) -> Outcome | None:
+    """What keeps the leaf's Error from the template at this depth."""
+    arrives = True
+    for inner in range(depth, len(path)):
+        parent = _template(path[:inner], workflow)
+        if (task := parent.task(path[inner].task)) is None:
+            # A hook or an exit handler, whose phase is not its parent's.
+            return Outcome.NO_STRATEGY
+        arrives = arrives and parent.passes_on_error(task)
+    return None if arrives else Outcome.POLICY
+
+
+def _refusal(strategy: Strategy, level: Level, failure: Failure) -> Outcome | None:
+    if strategy.policy not in ("OnError", "Always"):
         return Outcome.POLICY
-    attempt = level.attempt or 0
-    if str(strategy.limit).isdecimal() and attempt >= int(str(strategy.limit)):
+    variables = {
+        "retries": str(level.attempt),
+        "lastRetry.status": "Error",
+        "lastRetry.exitCode": str(failure.exit_code),
+    }
+    if failure.message is not None:
+        variables["lastRetry.message"] = failure.message
+    holds = expressions.holds(strategy.expression or "true", variables)
+    return {True: None, False: Outcome.POLICY, None: Outcome.UNSURE}[holds]
+
+
+def _budget(
+    strategy: Strategy, path: Sequence[Level], workflow: Workflow | None, now: float
+) -> Outcome:
+    level = path[-1]
+    if strategy.limit is not None:
+        if not str(strategy.limit).isdecimal():
+            return Outcome.UNSURE
+        if (level.attempt or 0) >= int(strategy.limit):
+            return Outcome.SPENT
+    if any(each.task == "onExit" for each in path) and _stored(workflow).is_ending(now):
         return Outcome.SPENT
     if strategy.backoff and strategy.backoff.max_duration:
-        if workflow is None:
-            raise Unresolved
-        if _out_of_time(strategy.backoff, level, workflow, now):
-            return Outcome.SPENT
+        return _time_left(strategy.backoff, level, _stored(workflow), now)
     return Outcome.RESHAPED
 
 
-def _wants_errors(strategy: Strategy) -> bool:
-    expression = strategy.expression
-    policy = strategy.retry_policy or ("Always" if expression else "OnFailure")
-    if policy != "Always":
-        return policy == "OnError"
-    # These expressions were written for what stock Argo reports, and might not match ours.
-    tests_failed = re.search(r"""["']Failed["']|!=\s*["']Error["']""", expression)
-    reads_message = "lastRetry.message" in expression and "lastRetry.status" not in expression
-    return not tests_failed and not reads_message
-
-
-def _out_of_time(backoff: Backoff, level: Level, workflow: Workflow, now: float) -> bool:
-    first = level.node_name.rpartition("(")[0] + "(0)"
-    nodes = workflow.status.nodes.values()
-    began = next((epoch(n.started_at) for n in nodes if n.name == first and n.started_at), now)
-    factor = int(str(backoff.factor)) if str(backoff.factor).isdecimal() else 0
-    wait = _seconds(backoff.duration) * max(factor, 1) ** min(level.attempt or 0, 30)
-    if backoff.cap:
-        wait = min(wait, _seconds(backoff.cap))
-    allowed = _seconds(backoff.max_duration)
-    return bool(allowed and now + wait > began + allowed)
-
-
-def _seconds(duration: str | int) -> float:
-    parts = re.findall(r"(\d+(?:\.\d+)?)(ms|h|m|s|$)", str(duration))
-    return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in parts)
+def _time_left(backoff: Backoff, level: Level, workflow: Workflow, now: float) -> Outcome:
+    first = workflow.status.nodes.get(level.node_name.rpartition("(")[0] + "(0)")
+    if first is None and level.attempt:
+        raise Unresolved
+    wait, allowed = argo_seconds(str(backoff.duration)), argo_seconds(str(backoff.max_duration))
+    cap = argo_seconds(str(backoff.cap)) if backoff.cap else math.inf
+    if wait is None or allowed is None or cap is None or not str(backoff.factor).isdecimal():
+        return Outcome.UNSURE
+    wait = min(wait * min(max(int(backoff.factor), 1), 2**31) ** min(level.attempt or 0, 30), cap)
+    began = epoch(first.started_at) if first and first.started_at else now
+    return Outcome.SPENT if now + wait > began + allowed else Outcome.RESHAPED

@@ -136,7 +136,7 @@ class Failures:
         if verdict.cause == "user":
             return Outcome.USER
         policies = self._cluster.policies
-        prospect = await self._prospects.of(pod, None, self._cluster.clock())
+        prospect = await self._prospects.of(pod, None, self._cluster.clock(), verdict)
         if prospect.outcome != Outcome.RESHAPED:
             return prospect.outcome
         return Outcome.MISSED if policies.enforcing else Outcome.OBSERVED

@@ -18,7 +18,7 @@ def may_be_retried(workflow: definitions.Workflow, pod: Pod) -> bool:
     node_name = pod.metadata.annotations[names.ARGO_NODE_NAME]
     path = attempts.levels(workflow.metadata.name, node_name)
     template = workflow.template_at(path) if path else None
-    strategy = workflow.strategy_of(template) if template else None
+    strategy = workflow.strategy_of(template, node_name) if template else None
     if strategy is None:
         return True
     limit = wiring.number(str(strategy.limit))
