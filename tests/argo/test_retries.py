@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import gzip
 import json
@@ -9,8 +10,8 @@ from regang.api import attempts
 from regang.api.outcome import Outcome
 from regang.api.policy import DefaultRetry
 from regang.kube.meta import timestamp
-from regang_controller.argo import default_retry, expressions, retries
-from regang_controller.argo.definitions import Template, Workflow
+from regang_controller.argo import default_retry, expressions, handlers, retries
+from regang_controller.argo.definitions import Spec, Template, Workflow
 from tests.workflows import ON_ERROR, dag, step, task, workflow
 
 NOW = 1_000_000
@@ -209,6 +210,42 @@ def test_default_retry_yields_to_an_authors_enclosing_strategy(authors, expected
     ],
 )
 def test_argos_settings(data, has_default, references_only):
-    assert default_retry.read_settings(data) == default_retry.ArgoSettings(
-        has_default, references_only
-    )
+    found = default_retry.read_settings(data)
+    assert bool(found.defaults.retry_strategy) == has_default
+    assert found.references_only == references_only
+
+
+def from_library(name):
+    return {"name": name, "templateRef": {"name": "lib", "template": name}}
+
+
+LIBRARY = workflow(
+    "lib",
+    {"name": "notify", "steps": [[task("post")]]},
+    {"name": "post", "http": {"url": "http://127.0.0.1:1"}},
+    dag(task("main", hooks={"exit": {"template": "main"}}), name="tidy"),
+    dag(task("main"), task("again"), name="again"),
+    step(),
+)
+DEADLINE = {"activeDeadlineSeconds": 60}
+
+
+@pytest.mark.parametrize(
+    ("entry", "spec", "defaults", "endangered"),
+    [
+        ("again", DEADLINE, {}, False),
+        ("tidy", {}, {}, False),
+        ("tidy", DEADLINE, {}, True),
+        ("{{item}}", DEADLINE, {}, True),
+        ("notify", {"onExit": "main"}, {}, False),
+        ("again", {"onExit": "main"}, DEADLINE, True),
+        ("again", {}, {"hooks": {"exit": from_library("notify")}}, True),
+    ],
+)
+def test_exit_handlers_that_a_strategy_would_break(entry, spec, defaults, endangered):
+    async def fetch(reference):
+        return msgspec.convert(LIBRARY, Workflow)
+
+    own = workflow("wf", dag(from_library(entry)), step(), **spec)["spec"]
+    specs = msgspec.convert([own, defaults], list[Spec])
+    assert asyncio.run(handlers.are_endangered(specs, fetch)) == endangered

@@ -5,6 +5,7 @@ import pytest
 from regang.api import names
 from regang_sandbox.nodes import outcomes
 from regang_sandbox.waiting import until
+from regang_sandbox.workspace import steps
 from tests.workflows import (
     dag,
     is_first_try,
@@ -53,9 +54,29 @@ NESTED = workflow(
     step(name="sibling"),
 )
 
+# Its exit handler waits for a node until the deadline is well past.
+LATE = workflow(
+    "late",
+    {"name": "wait", "suspend": {}},
+    step(nodeSelector={"late": "true"}),
+    onExit="main",
+    activeDeadlineSeconds=1,
+)
+STOPPED = workflow(
+    "stopped",
+    {"name": "wait", "suspend": {}},
+    {"name": "bye", "steps": [[task("pause")], [task("main")]]},
+    {"name": "pause", "suspend": {"duration": "2"}},
+    step(),
+    onExit="bye",
+    shutdown="Stop",
+)
+
 
 def fate(pod):
     name = workflow_of(pod)
+    if name in ("late", "stopped"):
+        return None
     if name == "nested":
         return None if "sibling" in node_name_of(pod) else outcomes.no_healthy_devices()
     special = {"started": outcomes.evicted(), "bug": outcomes.Exit(1), "vanished": "sleep infinity"}
@@ -78,7 +99,7 @@ def run(module_argo):
     module_argo.nodes.add("a", "b", "c", gpus=64)
     module_argo.pods.on_start(fate)
     switch_on(module_argo)
-    for definition in (NESTED, *(definition for definition, _ in ONCE.values())):
+    for definition in (NESTED, LATE, STOPPED, *(definition for definition, _ in ONCE.values())):
         module_argo.submit(definition)
     return module_argo
 
@@ -92,6 +113,12 @@ def test_a_nested_step_runs_at_most_limit_plus_one_times_and_no_finished_step_ag
     finished = run.finished("nested")
     assert phases(finished, "main") == ["Error", "Error", "Failed"]
     assert phases(finished, "sibling") == ["Succeeded"]
+
+
+def test_an_exit_handler_still_runs_after_the_deadline_and_after_argo_stop(run):
+    run.api.wait("Workflow", "late", lambda stored: steps(stored)[0]["message"])
+    run.nodes.add("late", gpus=1, labels={"late": "true"})
+    assert [phases(run.finished(name)) for name in ("late", "stopped")] == [["Succeeded"]] * 2
 
 
 def test_a_users_failure_is_not_delayed(run):

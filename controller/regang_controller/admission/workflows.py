@@ -9,8 +9,8 @@ from regang.kube import resources
 from regang.kube.client import tolerating
 from regang.kube.meta import Object
 from regang.kube.retrying import insisting
-from regang_controller.argo import default_retry
-from regang_controller.argo.definitions import Workflow
+from regang_controller.argo import default_retry, handlers
+from regang_controller.argo.definitions import Reference, Workflow
 from regang_controller.cluster import Cluster
 
 log = logging.getLogger(__name__)
@@ -33,16 +33,23 @@ async def add_default_retry(cluster: Cluster, raw: dict[str, Any]) -> None:
     if workflow.status.nodes:
         return
     argo = await _argo_settings(cluster)
-    if argo.has_default_strategy:
+    if argo.defaults.retry_strategy:
         return
-    if reference := workflow.spec.workflow_template_ref:
+
+    async def find(reference: Reference) -> Workflow | None:
         path = resources.WORKFLOW_TEMPLATES.path(namespace, reference.name)
         if reference.cluster_scope:
             path = resources.CLUSTER_WORKFLOW_TEMPLATES.path("", reference.name)
-        template = None if argo.references_only else await cluster.client.find(path, Workflow)
+        return await cluster.client.find(path, Workflow)
+
+    specs = [workflow.spec]
+    if reference := workflow.spec.workflow_template_ref:
+        template = None if argo.references_only else await find(reference)
         if template is None or not default_retry.leaves_room(template):
             return
-    raw["spec"]["retryStrategy"] = default_retry.strategy(policy)
+        specs.append(template.spec)
+    if not await handlers.are_endangered([*specs, argo.defaults], find):
+        raw["spec"]["retryStrategy"] = default_retry.strategy(policy)
 
 
 async def _argo_settings(cluster: Cluster) -> default_retry.ArgoSettings:

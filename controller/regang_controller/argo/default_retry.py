@@ -4,23 +4,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import yaml
 
 from regang.api import names
 from regang.api.policy import DefaultRetry
 from regang_controller.argo import retries
-from regang_controller.argo.definitions import Workflow
+from regang_controller.argo.definitions import Spec, Workflow
 
 
 @dataclass(frozen=True)
 class ArgoSettings:
-    has_default_strategy: bool
+    defaults: Spec
     references_only: bool
     """Argo then ends any Workflow that overrides its template's retryStrategy."""
 
 
 # Assumed where Argo's configuration cannot be read.
-CAUTIOUS = ArgoSettings(has_default_strategy=False, references_only=True)
+CAUTIOUS = ArgoSettings(defaults=Spec(), references_only=True)
 
 
 def read_settings(data: Mapping[str, str]) -> ArgoSettings:
@@ -32,8 +33,8 @@ def read_settings(data: Mapping[str, str]) -> ArgoSettings:
         }
         defaults = (config.get("workflowDefaults") or {}).get("spec") or {}
         referencing = (config.get("workflowRestrictions") or {}).get("templateReferencing")
-        return ArgoSettings("retryStrategy" in defaults, referencing in ("Strict", "Secure"))
-    except (yaml.YAMLError, AttributeError, TypeError):
+        return ArgoSettings(msgspec.convert(defaults, Spec), referencing in ("Strict", "Secure"))
+    except (yaml.YAMLError, msgspec.ValidationError, AttributeError, TypeError):
         return CAUTIOUS
 
 

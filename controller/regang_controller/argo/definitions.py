@@ -57,6 +57,8 @@ class Task(Call):
     name: str = ""
     depends: str = ""
     continue_on: ContinueOn | None = None
+    on_exit: str = ""
+    hooks: dict[str, Call] = {}
 
 
 class Dag(Slim):
@@ -69,6 +71,9 @@ class Template(Slim):
     dag: Dag | None = None
     steps: tuple[tuple[Task, ...], ...] = ()
     container_set: Slim | None = None
+    http: Slim | None = None
+    plugin: Slim | None = None
+    suspend: Slim | None = None
 
     @property
     def tasks(self) -> list[Task]:
@@ -97,6 +102,7 @@ class Arguments(Slim):
 class Spec(Slim):
     entrypoint: str = ""
     on_exit: str = ""
+    hooks: dict[str, Call] = {}
     shutdown: str = ""
     active_deadline_seconds: int | None = None
     templates: tuple[Template, ...] = ()
@@ -104,6 +110,10 @@ class Spec(Slim):
     retry_strategy: Strategy | None = None
     workflow_template_ref: Reference | None = None
     arguments: Arguments = msgspec.field(default_factory=Arguments)
+
+
+def exit_handler(holder: Spec | Task) -> Call | None:
+    return Call(holder.on_exit) if holder.on_exit else holder.hooks.get("exit")
 
 
 class NodeStatus(Slim):
@@ -159,7 +169,7 @@ class Workflow(Object):
             elif depth == 0:
                 call = Call(spec.entrypoint)
             elif depth == 1 and level.task == "onExit" and not call:
-                call = Call(spec.on_exit)
+                call = exit_handler(spec)
             if call and (reference := call.template_ref):
                 scope, call = reference.scope, Call(reference.template)
             template = (call.inline or self._named(scope, call.template)) if call else None
