@@ -56,3 +56,8 @@ def scheduling_key(pod: Pod) -> GangKey:
     """A lone pod is a gang of one."""
     meta = pod.metadata
     return gang_key(pod) or GangKey(meta.namespace, Source.ALONE, meta.name, meta.uid)
+
+
+def is_required(pod: Pod) -> bool:
+    """Whether its gang cannot do without it, however many other members there are."""
+    return pod.metadata.annotations.get(REQUIRED) == "true"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from regang.api import names
+from regang.api import membership, names
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, foreign, gang, pod, survivors, waiting
 
@@ -136,6 +136,25 @@ def test_a_gang_above_its_minimum_loses_only_what_it_can_spare(cluster, high):
     assert len(survivors(api, elastic)) == 2
     bound(api, create(api, [pod("second", **high)]))
     kit.gone(api, elastic)
+
+
+def test_a_required_member_is_never_one_that_its_gang_can_spare(cluster, high):
+    api = cluster.api
+    add_nodes(cluster, 3)
+    *members, replacement = gang("elastic", [1] * 4, size=2)
+    members[2]["metadata"]["annotations"] = {membership.REQUIRED: "true"}
+    elastic = create(api, members)
+    bound(api, elastic)
+
+    first = create(api, [pod("first", **high)])
+    bound(api, first)
+    kit.catch_up(api)
+    assert survivors(api, elastic) in (["elastic-0", "elastic-2"], ["elastic-1", "elastic-2"])
+    kit.delete(api, first)
+    node = api.get("Pod", "elastic-2")["spec"]["nodeName"]
+    bound(api, create(api, [replacement]))
+    bound(api, create(api, [pod("second", nodeSelector={"kubernetes.io/hostname": node}, **high)]))
+    kit.gone(api, [*elastic, replacement])
 
 
 def test_a_disruption_budget_is_broken_only_when_nothing_else_will_do(cluster, high):

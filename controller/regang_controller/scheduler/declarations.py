@@ -116,8 +116,7 @@ def required_members(
     roles: Mapping[str, int], pending: Sequence[Pod], present: Collection[str]
 ) -> set[str] | Obstacle:
     """The uids that must be among those bound, given the roles of the members already placed."""
-    marked = membership.REQUIRED
-    required = {p.metadata.uid for p in pending if p.metadata.annotations.get(marked) == "true"}
+    required = {pod.metadata.uid for pod in pending if membership.is_required(pod)}
     if roles:
         have = Counter(present)
         for pod in pending:

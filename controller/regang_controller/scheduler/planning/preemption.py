@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regang.api.membership import is_required
 from regang_controller.scheduler.planning.fit import Fit, slots
 from regang_controller.scheduler.planning.occupancy import Resident
 from regang_controller.scheduler.planning.placement import place
@@ -192,11 +193,13 @@ class _Chooser:
     def _spare_the_rest(self, unit: Unit) -> Steps[None]:
         """A gang that can do without the members in the way keeps its others."""
         if unit.spare:
-            kept = []
-            for resident in unit.residents:
+            kept, lost = [], []
+            for resident in sorted(unit.residents, key=lambda each: not is_required(each.pod)):
                 if (yield from self._readmit([resident])):
                     kept.append(resident)
-            if len(unit.residents) - len(kept) > unit.spare:
+                else:
+                    lost.append(resident.pod)
+            if len(lost) > unit.spare or any(map(is_required, lost)):
                 yield from self._remove(kept)
 
     def _readmit(self, residents: list[Resident]) -> Steps[bool]:
