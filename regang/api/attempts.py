@@ -1,6 +1,7 @@
 """What an Argo node's name says: `wf(1).train[0].fit(3:item)(0)` is a path with attempt numbers."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from regang.api import names
@@ -45,6 +46,10 @@ def levels(workflow: str, node_name: str) -> list[Level]:
             return []
         path.append(Level(child[1], _number(child[2]), node_name[: child.end()]))
     return path
+
+
+def in_exit_handler(path: Iterable[Level]) -> bool:
+    return any(level.task == "onExit" for level in path)
 
 
 def enclosing(node_name: str) -> str:

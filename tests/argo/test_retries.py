@@ -10,7 +10,7 @@ from regang.api import attempts
 from regang.api.outcome import Outcome
 from regang.api.policy import DefaultRetry
 from regang.kube.meta import timestamp
-from regang_controller.argo import default_retry, expressions, handlers, retries
+from regang_controller.argo import default_retry, expressions, hazards, retries
 from regang_controller.argo.definitions import Spec, Template, Workflow
 from tests.workflows import ON_ERROR, dag, step, task, workflow
 
@@ -223,7 +223,10 @@ LIBRARY = workflow(
     "lib",
     {"name": "notify", "steps": [[task("post")]]},
     {"name": "post", "http": {"url": "http://127.0.0.1:1"}},
-    dag(task("main", hooks={"exit": {"template": "main"}}), name="tidy"),
+    {"name": "tidy", "steps": [[task("main", hooks={"exit": {"template": "main"}})]]},
+    dag(task("main", onExit="main"), name="hooked"),
+    step(name="impatient", timeout="1m"),
+    step(name="retried", timeout="1m", retryStrategy=ON_ERROR),
     dag(task("main"), task("again"), name="again"),
     step(),
 )
@@ -236,16 +239,21 @@ DEADLINE = {"activeDeadlineSeconds": 60}
         ("again", DEADLINE, {}, False),
         ("tidy", {}, {}, False),
         ("tidy", DEADLINE, {}, True),
-        ("{{item}}", DEADLINE, {}, True),
+        ("hooked", {}, {}, True),
+        ("impatient", {}, {}, True),
+        ("retried", {}, {}, False),
+        ("again", {"templateDefaults": {"timeout": "1m"}}, {}, True),
+        ("{{item}}", {}, {}, True),
+        ("missing", {}, {}, True),
         ("notify", {"onExit": "main"}, {}, False),
         ("again", {"onExit": "main"}, DEADLINE, True),
         ("again", {}, {"hooks": {"exit": from_library("notify")}}, True),
     ],
 )
-def test_exit_handlers_that_a_strategy_would_break(entry, spec, defaults, endangered):
+def test_workflows_that_a_strategy_would_harm(entry, spec, defaults, endangered):
     async def fetch(reference):
         return msgspec.convert(LIBRARY, Workflow)
 
     own = workflow("wf", dag(from_library(entry)), step(), **spec)["spec"]
     specs = msgspec.convert([own, defaults], list[Spec])
-    assert asyncio.run(handlers.are_endangered(specs, fetch)) == endangered
+    assert asyncio.run(hazards.threaten(specs, fetch)) == endangered

@@ -1,5 +1,7 @@
 """Through real Argo: the policy's defaultRetry."""
 
+import time
+
 import pytest
 
 from regang.api import names
@@ -69,13 +71,16 @@ STOPPED = workflow(
     {"name": "pause", "suspend": {"duration": "2"}},
     step(),
     onExit="bye",
-    shutdown="Stop",
 )
+HOOKED = workflow(
+    "hooked", dag(task("main", onExit="main"), task("next", "main", depends="main")), step()
+)
+IMPATIENT = workflow("impatient", step(timeout="3s", nodeSelector={"no": "such"}))
 
 
 def fate(pod):
     name = workflow_of(pod)
-    if name in ("late", "stopped"):
+    if name in ("late", "stopped", "hooked"):
         return None
     if name == "nested":
         return None if "sibling" in node_name_of(pod) else outcomes.no_healthy_devices()
@@ -99,7 +104,14 @@ def run(module_argo):
     module_argo.nodes.add("a", "b", "c", gpus=64)
     module_argo.pods.on_start(fate)
     switch_on(module_argo)
-    for definition in (NESTED, LATE, STOPPED, *(definition for definition, _ in ONCE.values())):
+    for definition in (
+        NESTED,
+        LATE,
+        STOPPED,
+        HOOKED,
+        IMPATIENT,
+        *(definition for definition, _ in ONCE.values()),
+    ):
         module_argo.submit(definition)
     return module_argo
 
@@ -116,9 +128,22 @@ def test_a_nested_step_runs_at_most_limit_plus_one_times_and_no_finished_step_ag
 
 
 def test_an_exit_handler_still_runs_after_the_deadline_and_after_argo_stop(run):
+    run.api.wait("Workflow", "stopped", lambda stored: stored["status"]["nodes"])
+    run.api.patch("Workflow", "stopped", {"spec": {"shutdown": "Stop"}})
     run.api.wait("Workflow", "late", lambda stored: steps(stored)[0]["message"])
     run.nodes.add("late", gpus=1, labels={"late": "true"})
     assert [phases(run.finished(name)) for name in ("late", "stopped")] == [["Succeeded"]] * 2
+
+
+def test_workflows_that_would_hang_under_a_strategy_still_end(run):
+    assert phases(run.finished("hooked")) == ["Succeeded"] * 3
+
+    def timed_out():
+        # Argo 4.0 looks at a timeout only when something changes.
+        nudge = {"metadata": {"annotations": {"nudge": str(int(time.time()))}}}
+        return phases(run.api.patch("Workflow", "impatient", nudge)) == ["Failed"]
+
+    until(timed_out, "the timeout")
 
 
 def test_a_users_failure_is_not_delayed(run):

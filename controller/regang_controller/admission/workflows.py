@@ -9,7 +9,7 @@ from regang.kube import resources
 from regang.kube.client import tolerating
 from regang.kube.meta import Object
 from regang.kube.retrying import insisting
-from regang_controller.argo import default_retry, handlers
+from regang_controller.argo import default_retry, hazards
 from regang_controller.argo.definitions import Reference, Workflow
 from regang_controller.cluster import Cluster
 
@@ -48,7 +48,7 @@ async def add_default_retry(cluster: Cluster, raw: dict[str, Any]) -> None:
         if template is None or not default_retry.leaves_room(template):
             return
         specs.append(template.spec)
-    if not await handlers.are_endangered([*specs, argo.defaults], find):
+    if not await hazards.threaten([*specs, argo.defaults], find):
         raw["spec"]["retryStrategy"] = default_retry.strategy(policy)
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from regang.api.attempts import Level
-from regang.kube.meta import Object, Slim, epoch
+from regang.kube.meta import Meta, Object, Slim, epoch
 from regang.packed import unpack_nodes
 
-_TAG = re.compile(r"\{\{\s*(workflow|inputs)\.parameters\.([\w-]+)\s*\}\}")
+_TAG = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 
 
 class Backoff(Slim):
@@ -68,6 +68,8 @@ class Dag(Slim):
 class Template(Slim):
     name: str = ""
     retry_strategy: Strategy | None = None
+    timeout: str = ""
+    pending_timeout: str = ""
     dag: Dag | None = None
     steps: tuple[tuple[Task, ...], ...] = ()
     container_set: Slim | None = None
@@ -97,6 +99,17 @@ class Parameter(Slim):
 
 class Arguments(Slim):
     parameters: tuple[Parameter, ...] = ()
+
+
+def filled(text: str, workflow: Meta, arguments: Arguments, inputs: Arguments | None) -> str:
+    """Argo stores templates as they were written. A tag that is not known here stays."""
+    if "{{" not in text:
+        return text
+    values = {f"workflow.{key}": getattr(workflow, key) for key in ("name", "namespace", "uid")}
+    for holder, given in (("workflow", arguments), ("inputs", inputs or Arguments())):
+        known = (each for each in given.parameters if each.value is not None)
+        values |= {f"{holder}.parameters.{each.name}": str(each.value) for each in known}
+    return _TAG.sub(lambda tag: values.get(tag[1], tag[0]), text)
 
 
 class Spec(Slim):
@@ -202,11 +215,6 @@ class Workflow(Object):
 
     def _substituted(self, text: str, node_name: str = "") -> str:
         node = self.status.nodes.get(node_name)
-        holders = {"workflow": self.running_spec.arguments, "inputs": node and node.inputs}
-
-        def value(tag: re.Match[str]) -> str:
-            given = (holders[tag[1]] or Arguments()).parameters
-            known = (str(p.value) for p in given if p.name == tag[2] and p.value is not None)
-            return next(known, tag[0])
-
-        return _TAG.sub(value, text)
+        return filled(
+            text, self.metadata, self.running_spec.arguments, node.inputs if node else None
+        )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from regang.api.attempts import Level
+from regang.api.attempts import Level, in_exit_handler
 from regang.api.durations import argo_seconds
 from regang.api.outcome import Outcome
 from regang.kube.meta import epoch
@@ -136,7 +136,7 @@ def _budget(
             return Outcome.UNSURE
         if (level.attempt or 0) >= int(strategy.limit):
             return Outcome.SPENT
-    if any(each.task == "onExit" for each in path) and _stored(workflow).is_ending(now):
+    if in_exit_handler(path) and _stored(workflow).is_ending(now):
         return Outcome.SPENT
     if strategy.backoff and strategy.backoff.max_duration:
         return _time_left(strategy.backoff, level, _stored(workflow), now)
