@@ -314,6 +314,21 @@ def argo_retry_places_a_last_member_alone_when_its_peers_are_done_and_gone(w):
 
 
 @scene
+def a_memoized_resubmit_places_the_members_that_are_left(w):
+    whole, member = step_gang(2)
+    member["metadata"]["labels"]["regang.io/gang"] = "{{workflow.name}}"
+    w.submit(workflow("wf", whole, member))
+    done, last = started(w, 2)
+    w.pods.end(done, 0)
+    w.api.wait("Pod", done["metadata"]["name"], lambda pod: not is_live(pod))
+    w.pods.end(last, 1)
+    assert w.phases("wf") == ("Failed", ["Succeeded", "Failed"])
+    w.pods.on_start(lambda pod: "true")
+    name = w.argo_cli("resubmit", "--memoized", "--output=name", "wf").strip()
+    assert w.phases(name) == ("Succeeded", ["Succeeded"])
+
+
+@scene
 def a_size_that_is_no_size_is_a_clear_failure(w):
     submit(w, decorated("{{workflow.parameters.nodes}}"), arguments={"nodes": 0})
     whole, member = step_gang(4097)

@@ -25,7 +25,7 @@ def may_be_retried(workflow: definitions.Workflow, pod: Pod) -> bool:
     if limit is not None and (step_of(pod)[1] or 0) >= limit:
         return False
     is_error = reshaped.mark(pod) or pod.metadata.deletion_timestamp or not pod.finished
-    return strategy.retry_policy != "OnError" or bool(is_error)
+    return strategy.policy != "OnError" or bool(is_error)
 
 
 def size_of(pod: Pod) -> int:
@@ -46,7 +46,7 @@ def bad_size(members: list[Pod], now: float) -> Cause | None:
 
 
 def done_and_gone(workflow: Workflow | None, current: list[Pod]) -> int:
-    """How many members have succeeded, and lost their pods to podGC."""
+    """How many members have succeeded, and whose pods are gone."""
     if workflow is None:
         return 0
     meta = current[0].metadata
@@ -55,7 +55,7 @@ def done_and_gone(workflow: Workflow | None, current: list[Pod]) -> int:
     succeeded = {
         node.name
         for node in workflow.status.nodes.values()
-        if node.phase == "Succeeded" and attempts.enclosing(node.name) == around
+        if node.done and attempts.enclosing(node.name) == around
         if _is_member(workflow, node, meta.labels[names.GANG])
     }
     return len(succeeded - present)
@@ -121,6 +121,4 @@ def _is_member(workflow: Workflow, node: Node, label: str) -> bool:
     """Under a retry strategy the member is the Retry node, and not one of its attempts."""
     if node.type == "TaskGroup" or without_attempt(node.name)[1] is not None:
         return False
-    template = workflow.template_of(node)
-    declared = template.metadata.labels if template and template.metadata else {}
-    return declared.get(names.GANG) == label
+    return workflow.label_of(node, names.GANG) == label

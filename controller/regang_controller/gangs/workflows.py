@@ -12,10 +12,13 @@ from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.meta import Key, Meta, Object, Owner, Slim
 from regang.kube.selectors import LabelSelector
-from regang_controller.argo.definitions import Reference
+from regang.packed import unpack_nodes
+from regang_controller.argo.definitions import Arguments, Reference, filled
 
 ENDED_BADLY = ("Failed", "Error")
 
+# A DAG stays Pending after a memoized resubmit.
+_LIVE = ("Pending", "Running")
 _FIRST_LIST_SECONDS = 0.5
 
 
@@ -41,6 +44,7 @@ class Spec(Slim):
     parallelism: int | None = None
     pod_gc: PodGC | None = msgspec.field(default=None, name="podGC")
     templates: tuple[Template, ...] = ()
+    arguments: Arguments = msgspec.field(default_factory=Arguments)
 
 
 class Node(Slim):
@@ -51,6 +55,14 @@ class Node(Slim):
     boundary_id: str = msgspec.field(default="", name="boundaryID")
     template_name: str = ""
     template_ref: Reference | None = None
+    template_scope: str = ""
+    inputs: Arguments | None = None
+
+    @property
+    def done(self) -> bool:
+        """`argo resubmit --memoized` skips the pods that have succeeded."""
+        skipped = self.phase == "Skipped" and self.message.startswith("original pod:")
+        return skipped or self.phase == "Succeeded"
 
 
 class Status(Slim):
@@ -60,16 +72,24 @@ class Status(Slim):
     stored_workflow_template_spec: Spec | None = None
     stored_templates: dict[str, Template] = {}
     nodes: dict[str, Node] = {}
+    compressed_nodes: bytes = b""
 
     def __post_init__(self) -> None:
-        """Keeps only the nodes that can end a gang or count towards one, by name."""
-        running = {k for k, n in self.nodes.items() if n.phase == "Running" and n.type != "Pod"}
+        self._keep(self.nodes)
+
+    def unpack(self) -> None:
+        """Put off until a gang asks, since the cache holds its namespace's other workflows too."""
+        if self.compressed_nodes:
+            self._keep(unpack_nodes(self.compressed_nodes, Node))
+            self.compressed_nodes = b""
+
+    def _keep(self, nodes: dict[str, Node]) -> None:
+        """Only the nodes that can end a gang or count towards one, by name."""
+        live = {k for k, n in nodes.items() if n.phase in _LIVE and n.type != "Pod"}
         self.nodes = {
             node.name: node
-            for key, node in self.nodes.items()
-            if node.phase in ENDED_BADLY
-            or key in running
-            or (node.phase == "Succeeded" and node.boundary_id in running)
+            for key, node in nodes.items()
+            if node.phase in ENDED_BADLY or key in live or (node.done and node.boundary_id in live)
         }
 
 
@@ -90,10 +110,17 @@ class Workflow(Object):
         yield from self.status.stored_templates.values()
 
     def template_of(self, node: Node) -> Template | None:
-        """None also where WorkflowTemplates share the name, and it could be either's."""
-        name = node.template_ref.template if node.template_ref else node.template_name
-        found = [template for template in self.templates() if template.name == name]
-        return found[0] if found and all(each == found[0] for each in found) else None
+        if reference := node.template_ref:
+            return self.status.stored_templates.get(f"{reference.scope}/{reference.template}")
+        stored = self.status.stored_templates.get(f"{node.template_scope}/{node.template_name}")
+        local = (each for each in self.in_force.templates if each.name == node.template_name)
+        return stored or next(local, None)
+
+    def label_of(self, node: Node, key: str) -> str:
+        """A label of the node's pod, from its template."""
+        template = self.template_of(node)
+        written = template.metadata.labels.get(key, "") if template and template.metadata else ""
+        return filled(written, self.metadata, self.in_force.arguments, node.inputs)
 
 
 class _Namespace:
@@ -135,12 +162,16 @@ class Workflows:
                 await namespace.cache.synced()
         cached = namespace.cache.get(key[0], owner.name)
         if cached and cached.metadata.uid == owner.uid:
+            cached.status.unpack()
             return cached
         return await self.read(key[0], owner)
 
     async def read(self, namespace: str, owner: Owner) -> Workflow | None:
         found = await self._client.find(resources.WORKFLOWS.path(namespace, owner.name), Workflow)
-        return found if found and found.metadata.uid == owner.uid else None
+        if found is None or found.metadata.uid != owner.uid:
+            return None
+        found.status.unpack()
+        return found
 
     def forget(self, key: Key) -> None:
         if (name := self._followed.pop(key, None)) is None:

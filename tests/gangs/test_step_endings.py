@@ -1,0 +1,47 @@
+import base64
+import gzip
+import json
+
+import msgspec
+import pytest
+
+from regang.api import names
+from regang.kube.pods import Pod
+from regang_controller.gangs import step_endings
+from regang_controller.gangs.workflows import Workflow
+
+
+def member(label):
+    return {"name": "member", "metadata": {"labels": {names.GANG: label}}}
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize(
+    ("label", "done"),
+    [("train", 1), ("{{inputs.parameters.job}}", 1), ("{{workflow.name}}", 0)],
+)
+def test_a_member_whose_pod_is_gone_is_known_by_its_template(label, done, compressed):
+    nodes = {
+        "wf": {"name": "wf", "type": "DAG", "phase": "Running"},
+        "wf-1": {
+            "name": "wf.member(0:0)",
+            "type": "Pod",
+            "phase": "Succeeded",
+            "boundaryID": "wf",
+            "templateName": "member",
+            "templateScope": "namespaced/ours",
+            "inputs": {"parameters": [{"name": "job", "value": "train"}]},
+        },
+    }
+    packed = base64.b64encode(gzip.compress(json.dumps(nodes).encode())).decode()
+    status = {"compressedNodes": packed} if compressed else {"nodes": nodes}
+    stored = {"namespaced/ours/member": member(label), "namespaced/other/member": member("other")}
+    raw = {"metadata": {"name": "wf"}, "status": status | {"storedTemplates": stored}}
+    workflow = msgspec.convert(raw, Workflow)
+    workflow.status.unpack()
+    metadata = {
+        "labels": {names.GANG: "train"},
+        "annotations": {names.ARGO_NODE_NAME: "wf.member(1:1)"},
+    }
+    left = msgspec.convert({"metadata": metadata}, Pod)
+    assert step_endings.done_and_gone(workflow, [left]) == done
