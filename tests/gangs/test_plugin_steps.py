@@ -235,7 +235,8 @@ def argo_terminate_ends_running_and_waiting_gangs(w):
 
 @scene
 def the_workflows_deadline_ends_a_running_gang(w):
-    submit(w, plugin_step(retryStrategy=ON_ERROR), activeDeadlineSeconds=3600)
+    no_handler = sequence({"name": "onExitOfWarmup", "template": "train"})
+    submit(w, no_handler, plugin_step(retryStrategy=ON_ERROR), activeDeadlineSeconds=3600)
     argo_shows_running(w)
     w.api.patch("Workflow", "wf", {"spec": {"activeDeadlineSeconds": 1}})
     assert w.phases("wf") == ("Failed", ["Failed"])
@@ -286,6 +287,20 @@ def an_evicted_agent_is_replaced_and_no_second_copy_runs(w):
                 w.pods.end(pod, 0)
         assert w.phases("wf")[0] == "Succeeded"
     wait_until_nothing_is_held(w)
+
+
+@scene
+def an_agent_that_is_lost_with_a_member_is_replaced_once_the_node_is_fenced(w):
+    placement = w.own_nodes(1)
+    submit(w, plugin_step(replicas=1, script=FIRST_TRY_HANGS, retryStrategy=ON_ERROR), **placement)
+    lost = running(w, 1)[0]["spec"]["nodeName"]
+    argo_shows_running(w)
+    w.nodes.kill(lost)
+    taints = placement["tolerations"]
+    w.nodes.add(f"{lost}-spare", gpus=1, labels=placement["nodeSelector"], taints=taints)
+    fence = {"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"}
+    w.api.patch("Node", lost, {"spec": {"taints": [*taints, fence]}})
+    assert w.phases("wf") == ("Succeeded", ["Error", "Succeeded"])
 
 
 @scene

@@ -19,6 +19,7 @@ from regang_controller.workqueue import WorkQueue
 log = logging.getLogger(__name__)
 
 _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+_PLUGIN = "regang"
 # A kubelet that restarts may delete its Node and register again, with its containers alive.
 _REREGISTRATION = 5.0
 
@@ -34,6 +35,11 @@ def fencing(node: Node, policy: PolicySpec) -> tuple[float, str] | None:
         due = epoch(ready.last_transition_time) + seconds(policy.dead_node_timeout)
         return due, f"has been unreachable for {policy.dead_node_timeout}"
     return None
+
+
+def _runs_our_plugin(pod: Pod) -> bool:
+    is_agent = pod.metadata.labels.get(names.ARGO_COMPONENT) == "agent"
+    return is_agent and any(each.name == _PLUGIN for each in pod.spec.containers)
 
 
 class FencedPods:
@@ -69,12 +75,10 @@ class FencedPods:
 
     async def _reconcile(self, name: str) -> None:
         cluster = self._cluster
-        pods = [
-            pod
-            for pod in cluster.pods.items.values()
-            if pod.spec.node_name == name and not pod.finished and scope.is_watched(cluster, pod)
-        ]
-        if not pods:
+        here = [pod for pod in cluster.pods.items.values() if pod.spec.node_name == name]
+        pods = [pod for pod in here if not pod.finished and scope.is_watched(cluster, pod)]
+        agents = [pod for pod in here if _runs_our_plugin(pod)]
+        if not (pods or agents):
             return
         # This ends running work, so the node is read afresh.
         node = await self._term.client.find(resources.NODES.path("", name), Node)
@@ -85,6 +89,11 @@ class FencedPods:
         if due > cluster.clock():
             self._queue.add_after(name, due - cluster.clock())
             return
+        for agent in agents:
+            # Argo hears of a gang's end only from its agent, and replaces only one that is gone.
+            if cluster.policies.enforces(agent.metadata.namespace):
+                path = resources.PODS.path(*agent.key)
+                await self._term.client.delete(path, uid=agent.metadata.uid, grace=0)
         for pod in pods:
             if await self._gains_by_ending(pod):
                 await self._end(pod, f"node {name} {why}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from regang.api import attempts
 from regang.api import gang as api
 from regang.api.gang import GangSpec, GangStatus, Phase
 from regang.kube.meta import epoch
@@ -53,7 +54,9 @@ def _of_the_workflow(gang: Gang, workflow: Workflow | None) -> Iterator[Interrup
         yield Interruption(0, Phase.ERROR, "the workflow was deleted")
         return
     began = workflow.status.started_at
-    in_exit_handler = ".onExit" in gang.node_name.removeprefix(workflow.metadata.name)
+    in_exit_handler = attempts.in_exit_handler(
+        attempts.levels(workflow.metadata.name, gang.node_name)
+    )
     shutdown = workflow.spec.shutdown or workflow.in_force.shutdown
     if shutdown and not (shutdown == "Stop" and in_exit_handler):
         yield Interruption(0, Phase.FAILED, f"Stopped with strategy '{shutdown}'")
