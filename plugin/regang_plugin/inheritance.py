@@ -3,11 +3,12 @@
 This happens here, with the namespace's own rights, so the controller lends a Gang nothing.
 """
 
+import contextlib
 import re
 from typing import Any
 
 from regang.api.gang import StepId
-from regang.api.template import PodTemplate
+from regang.api.template import PodTemplate, usable
 from regang_plugin import patching
 from regang_plugin.protocol import Refusal
 from regang_plugin.workflow import Workflow
@@ -24,8 +25,10 @@ _FIELDS = {
     "hostNetwork": "hostNetwork",
     "dnsPolicy": "dnsPolicy",
     "dnsConfig": "dnsConfig",
+    "resources": "podResources",
+    "resourceClaims": "resourceClaims",
 }
-_TAG = re.compile(r"\{\{\s*(=[^}]*|(?:workflow|inputs)\.[^}\s]*)\s*\}\}")
+_TAG = re.compile(r"\{\{\s*(=[^}]*|(?:workflow|inputs|steps|tasks|pod)\.[^}\s]*)\s*\}\}")
 
 
 class NotYet(Exception):
@@ -73,6 +76,9 @@ class Inheritance:
         shared_patch = self._resolved(workflow.get("podSpecPatch"), "podSpecPatch")
         for patch in filter(None, (shared_patch, step.get("podSpecPatch"))):
             template["spec"] = patching.apply(template["spec"], patch)
+        # A patch may have added mounts. What it has broken is for the caller to name.
+        with contextlib.suppress(ValueError):
+            self._add_volumes(usable(template)["spec"])
 
     def _add_volumes(self, spec: dict[str, Any]) -> None:
         """Only those that a container uses, so that no member waits for a claim that it ignores."""
@@ -105,7 +111,7 @@ class Inheritance:
             if tag[1] not in self._variables:
                 raise Refusal(
                     f"{field}: a gang cannot inherit {tag[0][:200]} from the workflow; "
-                    "set the field on the step's template, where Argo fills it in"
+                    "move the field to the templates that need it, where Argo fills it in"
                 )
             return self._variables[tag[1]]
 

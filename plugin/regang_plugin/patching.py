@@ -22,6 +22,7 @@ _MERGE_KEYS = {
     "hostAliases": "ip",
     "topologySpreadConstraints": "topologyKey",
 }
+_ARGOS_OWN = {"init", "wait", "supervisor"}
 _DELETE = ("$patch", "delete")
 
 
@@ -38,7 +39,8 @@ def apply(spec: dict[str, Any], text: str) -> dict[str, Any]:
     for kind in ("containers", "initContainers"):
         if isinstance(patched.get(kind), list):
             own = [container["name"] for container in spec.get(kind) or ()]
-            patched[kind] = [c for c in patched[kind] if c["name"] in own or "image" in c]
+            added = {c["name"] for c in patched[kind] if "image" in c} - _ARGOS_OWN
+            patched[kind] = [c for c in patched[kind] if c["name"] in {*own, *added}]
     return patched
 
 

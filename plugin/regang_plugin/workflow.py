@@ -1,12 +1,12 @@
 """The parts of a Workflow from which members inherit."""
 
-import gzip
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from regang.kube.meta import Object, Slim
+from regang.packed import unpack_nodes
 
 
 class _Reference(Slim):
@@ -66,12 +66,13 @@ class Workflow(Object):
 
     def boundary(self, node_name: str) -> dict[str, Any] | None:
         """The DAG or Steps template around a node. None if Argo has yet to record the node."""
-        nodes = self.status.nodes
-        if packed := self.status.compressed_nodes:
-            nodes = msgspec.json.decode(gzip.decompress(packed), type=dict[str, _Node])
+        status = self.status
+        nodes = status.nodes or unpack_nodes(status.compressed_nodes, _Node)
+        if not nodes and (status.compressed_nodes or status.offload_node_status_version):
+            return {}
         node = next((each for each in nodes.values() if each.name == node_name), None)
         if node is None:
-            return {} if self.status.offload_node_status_version else None
+            return None
         around = nodes.get(node.boundary_id, _Node())
         stored = f"{around.template_scope}/{around.template_name}"
         if reference := around.template_ref:

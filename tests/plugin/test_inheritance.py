@@ -7,6 +7,7 @@ import pytest
 from tests.gangs.scenes import container
 
 TOLERATIONS = [{"key": "gpu", "operator": "Exists"}]
+ZSTD_MAGIC = bytes.fromhex("28b52ffd")
 
 
 def call(plugin, spec=None, step=None):
@@ -103,10 +104,45 @@ def test_pod_spec_patches_merge_by_name_and_skip_argos_containers(plugin):
     }
 
 
+def test_a_patch_may_mount_a_volume_of_the_step(plugin):
+    shm = {"name": "shm", "emptyDir": {"medium": "Memory"}}
+    patch = "containers: [{name: main, volumeMounts: [{name: shm, mountPath: /dev/shm}]}]"
+    assert inherited(plugin, step={"volumes": [shm], "podSpecPatch": patch})["volumes"] == [shm]
+
+
+def test_a_patch_that_changes_the_executors_image_adds_no_container(plugin):
+    patch = {
+        "initContainers": [{"name": "init", "image": "mirror/argoexec"}],
+        "containers": [{"name": name, "image": "mirror/argoexec"} for name in ("wait", "proxy")],
+    }
+    spec = inherited(plugin, step={"podSpecPatch": json.dumps(patch)})
+    assert [each["name"] for each in spec["initContainers"] + spec["containers"]] == [
+        "main",
+        "proxy",
+    ]
+
+
+def test_pod_level_resources_and_claims_of_argo_4_1(plugin):
+    claims = [{"name": "gpus", "resourceClaimTemplateName": "eight"}]
+    plugin.workflow["spec"] = {"podResources": {"limits": {"cpu": "8"}}, "resourceClaims": claims}
+    spec = inherited(plugin)
+    assert (spec["resources"], spec["resourceClaims"]) == ({"limits": {"cpu": "8"}}, claims)
+
+
+def test_nodes_that_cannot_be_unpacked_do_not_fail_the_step(plugin):
+    dag = {"name": "main", "dag": {}, "nodeSelector": {"from": "dag"}}
+    plugin.workflow["spec"] = {"serviceAccountName": "trainer", "templates": [dag]}
+    plugin.workflow["status"]["compressedNodes"] = base64.b64encode(ZSTD_MAGIC).decode()
+    assert inherited(plugin)["serviceAccountName"] == "trainer"
+
+
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
         ({"nodeSelector": {"a": "{{=sprig.trim('b')}}"}}, "nodeSelector: a gang cannot inherit"),
+        ({"podSpecPatch": "hostname: '{{pod.name}}'"}, "cannot inherit {{pod.name}}"),
+        ({"nodeSelector": {"a": "{{steps.make.outputs.result}}"}}, "cannot inherit {{steps.make"),
+        ({"podSpecPatch": "containers: null"}, "containers: is missing"),
         ({"podSpecPatch": "nodeName: a"}, "nodeName: would bypass"),
         ({"podSpecPatch": "{"}, "podSpecPatch: "),
         ({"podSpecPatch": "containers: [{image: a}]"}, "needs a name"),
