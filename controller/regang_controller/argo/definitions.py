@@ -70,6 +70,8 @@ class Template(Slim):
     retry_strategy: Strategy | None = None
     timeout: str = ""
     pending_timeout: str = ""
+    memoize: Slim | None = None
+    synchronization: Slim | None = None
     dag: Dag | None = None
     steps: tuple[tuple[Task, ...], ...] = ()
     container_set: Slim | None = None

@@ -6,6 +6,8 @@
 - It makes a DAG task's dependents the children of that task's hook, and does not look for them
   under a hook's Retry node. The DAG then runs for ever.
 - It holds `timeout` against the Retry node, which is never Pending, so a pod can wait for ever.
+- For `memoize` or a lock it makes the node early, and not as a Retry node. A workflow that fails
+  there, or is given `argo retry`, can then run for ever.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -27,7 +29,8 @@ async def threaten(specs: Sequence[Spec], fetch: Fetch) -> bool:
     has_deadline = any(spec.active_deadline_seconds is not None for spec in specs)
 
     def suffers(template: Template) -> bool:
-        if (template.timeout or template.pending_timeout) and not template.retry_strategy:
+        timed = template.timeout or template.pending_timeout
+        if (timed or template.memoize or template.synchronization) and not template.retry_strategy:
             return True
         if template.dag:
             return any(task.on_exit or task.hooks for task in template.tasks)
