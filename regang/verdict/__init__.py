@@ -1,7 +1,15 @@
 """Whose fault a pod's failure is. Pure: no I/O, and no clock of its own."""
 
-from regang.verdict.containers import never_started
+from regang.verdict.containers import has_succeeded, never_started
 from regang.verdict.judging import classify, failed_at, log_containers
 from regang.verdict.model import Evidence, Verdict
 
-__all__ = ["Evidence", "Verdict", "classify", "failed_at", "log_containers", "never_started"]
+__all__ = [
+    "Evidence",
+    "Verdict",
+    "classify",
+    "failed_at",
+    "has_succeeded",
+    "log_containers",
+    "never_started",
+]

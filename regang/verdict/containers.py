@@ -4,6 +4,7 @@ import math
 
 import msgspec
 
+from regang.api import attempts
 from regang.kube import reshaped
 from regang.kube.meta import epoch
 from regang.kube.pods import ContainerStatus, Pod, Terminated
@@ -87,6 +88,17 @@ def all_succeeded(pod: Pod) -> bool:
 def succeeded(pod: Pod, container: str) -> bool:
     ends = (s.state.terminated for s in pod.status.container_statuses if s.name == container)
     return any(end and end.exit_code == 0 for end in ends)
+
+
+def has_succeeded(pod: Pod) -> bool:
+    """Argo kills a step's sidecars once main has succeeded. Only the pod then reads Failed."""
+    if pod.status.phase == "Succeeded":
+        return True
+    if not (attempts.is_step(pod) and succeeded(pod, "main")) or pod.status.message:
+        return False
+    ends = exits(pod)
+    only_sidecars = bool(ends) and all(e.killed and e.ran and not e.executor for e in ends)
+    return only_sidecars and reshaped.mark(pod) is None
 
 
 def never_started(pod: Pod) -> bool:

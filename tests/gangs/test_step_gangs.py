@@ -243,6 +243,21 @@ def peers_that_crash_after_a_node_kills_a_member_are_errors_too(w):
 
 
 @scene
+def a_member_whose_sidecar_argo_killed_has_succeeded(w):
+    whole, member = step_gang(2)
+    w.submit(workflow("wf", whole, member | {"sidecars": [container(gpus=0, name="board")]}))
+    first, second = started(w, 2)
+    w.pods.end(first, Exit(143, container="board"))
+    w.api.wait("Workflow", "wf", lambda wf: steps(wf)[0]["phase"] == "Succeeded")
+    w.pods.end(second, 1)
+    assert w.phases("wf") == ("Failed", ["Succeeded", "Failed"])
+    assert not any("activeDeadlineSeconds" in pod["spec"] for pod in members(w))
+    w.pods.on_start(lambda pod: Exit(143, container="board"))
+    w.argo_cli("retry", "wf")
+    assert w.phases("wf") == ("Succeeded", ["Succeeded"] * 2)
+
+
+@scene
 def a_parallelism_below_the_size_is_a_clear_failure(w):
     submit(w, decorated(), parallelism=2)
     w.submit(workflow("in-dag", *step_gang(3, retryStrategy=ON_ERROR, parallelism=2)))

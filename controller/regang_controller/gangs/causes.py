@@ -10,7 +10,7 @@ from regang.api.gang import Cause
 from regang.kube import reshaped
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
-from regang.verdict import Verdict, failed_at
+from regang.verdict import Verdict, failed_at, has_succeeded
 from regang_controller.cluster import Cluster
 from regang_controller.gangs.wiring import rank_of
 
@@ -29,7 +29,7 @@ _PAUSE_A_MEMBER = 0.0005
 
 def has_failed(pod: Pod) -> bool:
     """True as soon as the work is lost, which can be well before the pod ends."""
-    if pod.status.phase == "Succeeded":
+    if has_succeeded(pod):
         # A program that traps SIGTERM exits 0 halfway through.
         return bool(pod.metadata.deletion_timestamp) and _disrupted(pod)
     if pod.status.phase == "Failed" or pod.metadata.deletion_timestamp:
@@ -115,7 +115,7 @@ def recorded(members: Iterable[Pod]) -> Cause | None:
     notes = {
         note
         for pod in members
-        if (note := pod.metadata.annotations.get(STOPPED_FOR)) and pod.status.phase != "Succeeded"
+        if (note := pod.metadata.annotations.get(STOPPED_FOR)) and not has_succeeded(pod)
     }
     try:
         return first(map(Cause.model_validate_json, sorted(notes)))

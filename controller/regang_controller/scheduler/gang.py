@@ -9,6 +9,7 @@ from typing import NamedTuple
 from regang.api.membership import GangKey, Source
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
+from regang.verdict import has_succeeded
 from regang_controller.scheduler.declarations import LARGEST_GANG, Declaration, role_of
 
 
@@ -76,7 +77,7 @@ class Gang:
         self.members.add(meta.uid)
         if pod.finished or meta.deletion_timestamp:
             self.deactivate(meta.uid)
-            if pod.status.phase == "Succeeded":
+            if pod.finished and has_succeeded(pod):
                 self._note_success(pod)
         else:
             if (before := self.active.get(meta.uid)) and not before.spec.node_name:
