@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import jsonpatch
 import msgspec
 from fastapi import FastAPI, Request, Response
 from prometheus_client import Histogram
@@ -152,7 +151,6 @@ async def _patch(webhook: str, mutate: Mutation, request: _Request) -> list[Json
 
 
 def _difference(before: Json, after: Json) -> list[Json]:
-    """A whole `status` costs less to send than to compare entry by entry."""
-    if before.get("status") != after.get("status"):
-        return [{"op": "replace", "path": "/status", "value": after["status"]}]
-    return [] if before == after else list(jsonpatch.make_patch(before, after))
+    """Whole fields. A patch that does not apply denies the request, even under `Ignore`."""
+    changed = (field for field, value in after.items() if before.get(field) != value)
+    return [{"op": "add", "path": f"/{field}", "value": after[field]} for field in changed]
