@@ -76,7 +76,6 @@ WORKFLOWS = [
         onExit="list",
         activeDeadlineSeconds=1,
     ),
-    workflow("fails-fast", dag(task("main"), retryStrategy=ON_ERROR, failFast=True), step()),
     workflow(
         "ignores-errors",
         dag(task("main", continueOn={"error": True}), retryStrategy=ON_ERROR),
@@ -147,7 +146,7 @@ def test_handlers_of_failed_still_fire(run, name, attempts, outcome):
     assert last_record(run, name)[1] == outcome
 
 
-@pytest.mark.parametrize("name", ["on-steps", "ignores-errors", "fails-fast"])
+@pytest.mark.parametrize("name", ["on-steps", "ignores-errors"])
 def test_an_enclosing_strategy_that_would_never_see_error(run, name):
     finished = run.finished(name)
     assert (phases(finished), finished["status"]["phase"]) == (["Failed"], "Failed")

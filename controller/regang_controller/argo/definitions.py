@@ -72,7 +72,6 @@ class Template(Slim):
     pending_timeout: str = ""
     memoize: Slim | None = None
     synchronization: Slim | None = None
-    fail_fast: bool = False
     dag: Dag | None = None
     steps: tuple[tuple[Task, ...], ...] = ()
     container_set: Slim | None = None
@@ -88,9 +87,9 @@ class Template(Slim):
         return next((task for task in self.tasks if task.name == name), None)
 
     def passes_on_error(self, task: Task) -> bool:
-        """Steps and `failFast` turn a child's Error into Failed, and a DAG may handle it."""
+        """Steps turns a child's Error into Failed, and a DAG may handle it."""
         handled = re.compile(rf"(?<![\w-]){re.escape(task.name)}\.Errored")
-        if not self.dag or self.fail_fast or (task.continue_on and task.continue_on.error):
+        if not self.dag or (task.continue_on and task.continue_on.error):
             return False
         return not any(handled.search(other.depends) for other in self.tasks)
 
