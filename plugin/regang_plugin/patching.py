@@ -1,5 +1,6 @@
 """Applies Argo's `podSpecPatch`, a strategic merge patch, to a pod's spec."""
 
+from collections import deque
 from typing import Any
 
 import yaml
@@ -41,6 +42,9 @@ def apply(spec: dict[str, Any], text: str) -> dict[str, Any]:
             own = [container["name"] for container in spec.get(kind) or ()]
             added = {c["name"] for c in patched[kind] if "image" in c} - _ARGOS_OWN
             patched[kind] = [c for c in patched[kind] if c["name"] in {*own, *added}]
+            # With no `main`, a member's first container speaks for it.
+            if kind == "containers":
+                patched[kind].sort(key=lambda container: container["name"] not in own)
     return patched
 
 
@@ -58,11 +62,24 @@ def _merged(base: Any, patch: Any, field: str) -> Any:
         entries = (base or []) + patch
         if not all(isinstance(e, dict) and isinstance(e.get(key), str | int) for e in entries):
             raise Refusal(f"podSpecPatch: each entry of {field} needs a {key}")
-        result = {entry[key]: entry for entry in base or ()}
-        for entry in patch:
-            if _DELETE in entry.items():
-                result.pop(entry[key], None)
-            else:
-                result[entry[key]] = _merged(result.get(entry[key]), entry, "")
-        return list(result.values())
+        return _merged_list(base or [], patch, key)
     return patch
+
+
+def _merged_list(base: list[Any], patch: list[Any], key: str) -> list[Any]:
+    """In Kubernetes' order, which decides what `$(NAME)` sees and when an init container runs.
+
+    The patch's entries keep their order. Each goes ahead of every other that was not before it.
+    """
+    own = {entry[key]: entry for entry in base}
+    named = {entry[key] for entry in patch}
+    place = {name: index for index, name in enumerate(own)}
+    others = deque(name for name in own if name not in named)
+    result: dict[object, Any] = {}
+    for entry in (each for each in patch if _DELETE not in each.items()):
+        name = entry[key]
+        while others and place.get(name, -1) > place[others[0]]:
+            other = others.popleft()
+            result[other] = own[other]
+        result[name] = _merged(result.get(name, own.get(name)), entry, "")
+    return list((result | {name: own[name] for name in others}).values())
