@@ -12,6 +12,7 @@ from regang.api.policy import DefaultRetry
 from regang.kube.meta import timestamp
 from regang_controller.argo import default_retry, expressions, hazards, retries
 from regang_controller.argo.definitions import Spec, Template, Workflow
+from regang_controller.argo.hazards import Safe
 from tests.workflows import ON_ERROR, dag, step, task, workflow
 
 NOW = 1_000_000
@@ -227,6 +228,10 @@ LIBRARY = workflow(
     dag(task("main", onExit="main"), name="hooked"),
     dag(task("main"), name="cached", memoize={"key": "k"}),
     dag(task("main"), name="locked", synchronization={"mutexes": [{"name": "m"}]}),
+    {"name": "pair", "steps": [[task("main"), task("other", "main", when="a == b")]]},
+    {"name": "needy-pair", "steps": [[task("main"), task("needy")]]},
+    {"name": "choosy-loop", "steps": [[task("main", withItems=[1, 2], when="{{item}} == 1")]]},
+    step(name="needy", inputs={"artifacts": [{"name": "data", "path": "/data"}]}),
     step(name="impatient", timeout="1m"),
     step(name="retried", timeout="1m", retryStrategy=ON_ERROR),
     dag(task("main"), task("again"), name="again"),
@@ -236,28 +241,32 @@ DEADLINE = {"activeDeadlineSeconds": 60}
 
 
 @pytest.mark.parametrize(
-    ("entry", "spec", "defaults", "endangered"),
+    ("entry", "spec", "defaults", "safe"),
     [
-        ("again", DEADLINE, {}, False),
-        ("tidy", {}, {}, False),
-        ("tidy", DEADLINE, {}, True),
-        ("hooked", {}, {}, True),
-        ("impatient", {}, {}, True),
-        ("cached", {}, {}, True),
-        ("locked", {}, {}, True),
-        ("retried", {}, {}, False),
-        ("again", {"templateDefaults": {"timeout": "1m"}}, {}, True),
-        ("{{item}}", {}, {}, True),
-        ("missing", {}, {}, True),
-        ("notify", {"onExit": "main"}, {}, False),
-        ("again", {"onExit": "main"}, DEADLINE, True),
-        ("again", {}, {"hooks": {"exit": from_library("notify")}}, True),
+        ("again", DEADLINE, {}, Safe.EVERYWHERE),
+        ("tidy", {}, {}, Safe.ON_PODS),
+        ("pair", {}, {}, Safe.EVERYWHERE),
+        ("needy", {}, {}, Safe.EVERYWHERE),
+        ("needy-pair", {}, {}, Safe.ON_PODS),
+        ("choosy-loop", {}, {}, Safe.ON_PODS),
+        ("tidy", DEADLINE, {}, Safe.NOWHERE),
+        ("hooked", {}, {}, Safe.NOWHERE),
+        ("impatient", {}, {}, Safe.NOWHERE),
+        ("cached", {}, {}, Safe.NOWHERE),
+        ("locked", {}, {}, Safe.NOWHERE),
+        ("retried", {}, {}, Safe.EVERYWHERE),
+        ("again", {"templateDefaults": {"timeout": "1m"}}, {}, Safe.NOWHERE),
+        ("{{item}}", {}, {}, Safe.NOWHERE),
+        ("missing", {}, {}, Safe.NOWHERE),
+        ("notify", {"onExit": "main"}, {}, Safe.EVERYWHERE),
+        ("again", {"onExit": "main"}, DEADLINE, Safe.NOWHERE),
+        ("again", {}, {"hooks": {"exit": from_library("notify")}}, Safe.NOWHERE),
     ],
 )
-def test_workflows_that_a_strategy_would_harm(entry, spec, defaults, endangered):
+def test_workflows_that_a_strategy_would_harm(entry, spec, defaults, safe):
     async def fetch(reference):
         return msgspec.convert(LIBRARY, Workflow)
 
     own = workflow("wf", dag(from_library(entry)), step(), **spec)["spec"]
     specs = msgspec.convert([own, defaults], list[Spec])
-    assert asyncio.run(hazards.threaten(specs, fetch)) == endangered
+    assert asyncio.run(hazards.assess(specs, fetch)) == safe

@@ -76,11 +76,28 @@ HOOKED = workflow(
     "hooked", dag(task("main", onExit="main"), task("next", "main", depends="main")), step()
 )
 IMPATIENT = workflow("impatient", step(timeout="3s", nodeSelector={"no": "such"}))
+MISSING = {"configMapKeyRef": {"name": "missing", "key": "rate"}}
+# Argo cannot build the last step, and ends the list while `slow` still runs.
+TORN = workflow(
+    "torn",
+    {
+        "name": "list",
+        "steps": [
+            [task("main")],
+            [task("slow"), task("last")],
+        ],
+    },
+    step(),
+    step("sleep 2", name="slow"),
+    step(name="last", inputs={"parameters": [{"name": "rate", "valueFrom": MISSING}]}),
+)
 
 
 def fate(pod):
     name = workflow_of(pod)
     if name in ("late", "stopped", "hooked"):
+        return None
+    if name == "torn" and ".main" not in node_name_of(pod):
         return None
     if name == "nested":
         return None if "sibling" in node_name_of(pod) else outcomes.no_healthy_devices()
@@ -110,6 +127,7 @@ def run(module_argo):
         STOPPED,
         HOOKED,
         IMPATIENT,
+        TORN,
         *(definition for definition, _ in ONCE.values()),
     ):
         module_argo.submit(definition)
@@ -144,6 +162,12 @@ def test_workflows_that_would_hang_under_a_strategy_still_end(run):
         return phases(run.api.patch("Workflow", "impatient", nudge)) == ["Failed"]
 
     until(timed_out, "the timeout")
+
+
+def test_steps_that_argo_may_end_early_are_retried_but_never_begun_again(run):
+    finished = run.finished("torn")
+    assert finished["status"]["phase"] == "Failed"
+    assert phases(finished, "main") == ["Error", "Succeeded"]
 
 
 def test_a_users_failure_is_not_delayed(run):

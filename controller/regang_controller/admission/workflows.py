@@ -48,8 +48,16 @@ async def add_default_retry(cluster: Cluster, raw: dict[str, Any]) -> None:
         if template is None or not default_retry.leaves_room(template):
             return
         specs.append(template.spec)
-    if not await hazards.threaten([*specs, argo.defaults], find):
-        raw["spec"]["retryStrategy"] = default_retry.strategy(policy)
+    specs.append(argo.defaults)
+    if any(spec.template_defaults and spec.template_defaults.retry_strategy for spec in specs):
+        return
+    holders = {
+        hazards.Safe.EVERYWHERE: [raw["spec"]],
+        hazards.Safe.ON_PODS: default_retry.pod_templates(raw["spec"]),
+        hazards.Safe.NOWHERE: [],
+    }
+    for holder in holders[await hazards.assess(specs, find)]:
+        holder["retryStrategy"] = default_retry.strategy(policy)
 
 
 async def _argo_settings(cluster: Cluster) -> default_retry.ArgoSettings:

@@ -12,6 +12,8 @@ from regang.api.policy import DefaultRetry
 from regang_controller.argo import retries
 from regang_controller.argo.definitions import Spec, Workflow
 
+_POD_KINDS = {"container", "containerSet", "script", "resource", "data"}
+
 
 @dataclass(frozen=True)
 class ArgoSettings:
@@ -42,6 +44,15 @@ def leaves_room(definition: Workflow) -> bool:
     """Whether a Workflow, or the template that it names, has no strategy and has not opted out."""
     opted_out = definition.metadata.labels.get(names.DEFAULT_RETRY) == "false"
     return not opted_out and definition.spec.retry_strategy is None
+
+
+def pod_templates(spec: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of a Workflow's own templates that run as a pod, and have no strategy."""
+    return [
+        template
+        for template in spec.get("templates", ())
+        if template.keys() & _POD_KINDS and "retryStrategy" not in template
+    ]
 
 
 def strategy(policy: DefaultRetry) -> dict[str, Any]:

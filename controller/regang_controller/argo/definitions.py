@@ -41,6 +41,17 @@ class Reference(Slim):
         return f"{'cluster' if self.cluster_scope else 'namespaced'}/{self.name}"
 
 
+class Parameter(Slim):
+    name: str = ""
+    value: object = None
+    value_from: Slim | None = None
+
+
+class Arguments(Slim):
+    parameters: tuple[Parameter, ...] = ()
+    artifacts: tuple[Slim, ...] = ()
+
+
 class Call(Slim):
     """How a task or a hook names its template."""
 
@@ -59,6 +70,15 @@ class Task(Call):
     continue_on: ContinueOn | None = None
     on_exit: str = ""
     hooks: dict[str, Call] = {}
+    arguments: Arguments | None = None
+    when: str = ""
+    with_items: object = None
+    with_param: str = ""
+    with_sequence: Slim | None = None
+
+    @property
+    def loops(self) -> bool:
+        return bool(self.with_items or self.with_param or self.with_sequence)
 
 
 class Dag(Slim):
@@ -68,6 +88,7 @@ class Dag(Slim):
 class Template(Slim):
     name: str = ""
     retry_strategy: Strategy | None = None
+    inputs: Arguments | None = None
     timeout: str = ""
     pending_timeout: str = ""
     memoize: Slim | None = None
@@ -92,15 +113,6 @@ class Template(Slim):
         if not self.dag or (task.continue_on and task.continue_on.error):
             return False
         return not any(handled.search(other.depends) for other in self.tasks)
-
-
-class Parameter(Slim):
-    name: str = ""
-    value: object = None
-
-
-class Arguments(Slim):
-    parameters: tuple[Parameter, ...] = ()
 
 
 def filled(text: str, workflow: Meta, arguments: Arguments, inputs: Arguments | None) -> str:

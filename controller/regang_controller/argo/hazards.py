@@ -8,9 +8,12 @@
 - It holds `timeout` against the Retry node, which is never Pending, so a pod can wait for ever.
 - For `memoize` or a lock it makes the node early, and not as a Retry node. A workflow that fails
   there, or is given `argo retry`, can then run for ever.
+- It ends a Steps template at once when it cannot build a step. If another step still runs, it then
+  begins a new attempt of that template, whatever the strategy says. Finished steps run again.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from enum import Enum, auto
 
 from regang_controller.argo.definitions import (
     Call,
@@ -24,7 +27,15 @@ from regang_controller.argo.definitions import (
 Fetch = Callable[[Reference], Awaitable[Workflow | None]]
 
 
-async def threaten(specs: Sequence[Spec], fetch: Fetch) -> bool:
+class Safe(Enum):
+    """Where a strategy does no harm."""
+
+    EVERYWHERE = auto()
+    ON_PODS = auto()
+    NOWHERE = auto()
+
+
+async def assess(specs: Sequence[Spec], fetch: Fetch) -> Safe:
     """`specs` are those that Argo merges, the strongest first."""
     has_deadline = any(spec.active_deadline_seconds is not None for spec in specs)
 
@@ -42,9 +53,29 @@ async def threaten(specs: Sequence[Spec], fetch: Fetch) -> bool:
     starts += (Call(inline=spec.template_defaults) for spec in specs if spec.template_defaults)
     if handler := next(filter(None, map(exit_handler, specs)), None):
         if has_deadline or await library.reaches([handler], _runs_without_a_pod):
-            return True
+            return Safe.NOWHERE
         starts.append(handler)
-    return await library.reaches(starts, suffers)
+    if await library.reaches(starts, suffers):
+        return Safe.NOWHERE
+    side_by_side = await library.reaches(starts, _has_steps_side_by_side)
+    if side_by_side and await library.reaches(starts, _may_fail_to_build):
+        return Safe.ON_PODS
+    return Safe.EVERYWHERE
+
+
+def _has_steps_side_by_side(template: Template) -> bool:
+    several = any(len(group) > 1 for group in template.steps)
+    return several or any(step.loops or step.hooks for group in template.steps for step in group)
+
+
+def _may_fail_to_build(template: Template) -> bool:
+    """Whether it needs something that Argo's validation cannot check beforehand."""
+    given = filter(None, (template.inputs, *(task.arguments for task in template.tasks)))
+    return (
+        template.synchronization is not None
+        or any(each.artifacts or any(p.value_from for p in each.parameters) for each in given)
+        or any(task.hooks or (task.when and task.loops) for task in template.tasks)
+    )
 
 
 def _runs_without_a_pod(template: Template) -> bool:
