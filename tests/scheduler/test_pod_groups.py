@@ -5,6 +5,11 @@ from typing import NamedTuple
 import pytest
 
 from regang.api import membership
+from regang.api.gang import Phase
+from regang.kube.meta import Meta
+from regang_controller.scheduler.declarations import PodGroup
+from regang_controller.scheduler.tally import Tally
+from tests.builders import step_pod
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, foreign, pod, set_phase, waiting
 from tests.scheduler.random_cluster import thing
@@ -129,6 +134,20 @@ def test_a_group_starts_whole_and_its_status_follows_it_to_the_end(w, dialect):
     kit.delete(api, members[:2])
     set_phase(api, members[2:], "Succeeded")
     dialect.shows(api, dialect.finished, succeeded=3)
+
+
+def test_a_step_whose_sidecar_argo_killed_counts_as_succeeded():
+    def ended(name, code):
+        return {
+            "name": name,
+            "state": {"terminated": {"exitCode": code, "startedAt": "2026-01-01T00:00:00Z"}},
+        }
+
+    ends = [ended("wait", 0), ended("main", 0), ended("board", 143)]
+    tally = Tally()
+    tally.put(step_pod(status={"phase": "Failed", "containerStatuses": ends}), now=0)
+    counts, _ = tally.read(PodGroup(Meta(uid="group")), Phase.RUNNING, now=0)
+    assert (counts.succeeded, counts.failed) == (1, 0)
 
 
 @both

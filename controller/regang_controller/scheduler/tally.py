@@ -5,6 +5,7 @@ from typing import Any
 
 from regang.api.gang import Phase
 from regang.kube.pods import Pod
+from regang.verdict import has_succeeded
 from regang_controller.gangs.phase import Counts
 from regang_controller.scheduler.declarations import PodGroup
 from regang_controller.scheduler.gang import controller_of
@@ -30,9 +31,10 @@ class Tally:
         self._rerun_at = ""
 
     def put(self, pod: Pod, now: float) -> None:
-        before, phase = self.pods.get(pod.metadata.uid), pod.status.phase
+        before = self.pods.get(pod.metadata.uid)
         self.pods[pod.metadata.uid] = pod
         if pod.finished and not (before and before.finished):
+            phase = _ending(pod)
             self._ended[phase] += 1
             self._unrecorded[phase] += before is not None
             self._last_owner = controller_of(pod)
@@ -48,7 +50,7 @@ class Tally:
         record = Counter(Succeeded=group.status.succeeded, Failed=group.status.failed)
         if self._group != group.metadata.uid:
             if self._group:
-                self._ended = Counter(p.status.phase for p in self.pods.values() if p.finished)
+                self._ended = Counter(_ending(p) for p in self.pods.values() if p.finished)
             else:
                 record += self._unrecorded
             self._group = group.metadata.uid
@@ -79,3 +81,7 @@ class Tally:
         return bool(live) and not (
             self._last_owner and self._last_owner in map(controller_of, live)
         )
+
+
+def _ending(pod: Pod) -> str:
+    return "Succeeded" if has_succeeded(pod) else "Failed"
