@@ -12,6 +12,7 @@ reconfigure any part: the next test's fixture puts it right.
 """
 
 import os
+import signal
 from contextlib import contextmanager
 
 import pytest
@@ -22,6 +23,9 @@ from regang_sandbox.workspace import Workspace
 
 SANDBOX = pytest.StashKey[Sandbox]()
 LOG_OFFSETS = pytest.StashKey[dict]()
+
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextmanager

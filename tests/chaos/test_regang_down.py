@@ -1,5 +1,7 @@
 """Through real Argo: what goes on while every replica is down, and what waits."""
 
+from dataclasses import replace
+
 from benchmarks.chaos.load import gang_workflow
 from benchmarks.chaos.programs import attempt_of
 from regang_controller.gangs.causes import STOPPED_FOR
@@ -24,7 +26,8 @@ REJECTION = outcomes.no_healthy_devices()
 STOCK = {
     "fine": (ON_ERROR, None, ["Succeeded"]),
     "crashes": (ON_ERROR, "exit 1", ["Failed"]),
-    "evicted": (ON_ERROR, outcomes.evicted(), ["Failed"]),
+    # Stock Argo may wait ten minutes for the result of a `wait` that died, so this one lives.
+    "evicted": (ON_ERROR, replace(outcomes.evicted(), wait_code=0), ["Failed"]),
     "retried": ({"limit": 1}, "exit 1", ["Failed", "Succeeded"]),
     "no-strategy": (None, REJECTION, ["Failed"]),
 }

@@ -173,12 +173,14 @@ def test_one_namespaces_impossible_gangs_do_not_delay_anothers(cluster):
 
     theirs = [each for each in hog.list("Pod") if kit.condition(each)]
     their_events = kit.events(hog, "FailedScheduling")
-    for ours, others in (
-        (kit.current(api, [late]), theirs),
-        (kit.current(api, fits), theirs),
-        (kit.events(api, "FailedScheduling")[-1:], their_events),
+    marked = kit.current(api, [late])
+    for since, ours, others in (
+        (began, marked, theirs),
+        (began, kit.current(api, fits), theirs),
+        # An Event falls due with its condition, which gives way to binds while Events go on.
+        (version(marked[0]), kit.events(api, "FailedScheduling")[-1:], their_events),
     ):
-        ahead = sum(began < version(each) < max(map(version, ours)) for each in others)
+        ahead = sum(since < version(each) < max(map(version, ours)) for each in others)
         print(f"{ahead} writes for the backlog of {BACKLOG} came before {kit.name_of(ours[0])}")
         assert ahead < 150
 
