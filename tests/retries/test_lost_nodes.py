@@ -7,6 +7,7 @@ from regang_controller.failures.wedged import MOST_DELETIONS
 from regang_sandbox.nodes import outcomes
 from regang_sandbox.waiting import until
 from regang_sandbox.workspace import steps
+from tests.scheduler.kit import priority_class
 from tests.workflows import (
     ON_ERROR,
     has_our_taint,
@@ -36,17 +37,9 @@ def test_a_step_whose_node_is_taken_away_is_retried(argo):
     argo.argo.start(env={"ARGO_POD_STATUS_CAPTURE_FINALIZER": "true"})
     nodes = running_in_pools(argo, "drained", "preempted", "rebooted", "deleted", "fenced")
     argo.nodes.drain(nodes["drained"])
-    argo.api.create(
-        {
-            "apiVersion": "scheduling.k8s.io/v1",
-            "kind": "PriorityClass",
-            "metadata": {"name": "urgent"},
-            "value": 1000,
-        }
-    )
     everything = {"limits": {"nvidia.com/gpu": 8}}
     urgent = {
-        "priorityClassName": "urgent",
+        "priorityClassName": priority_class(argo, 1000),
         "nodeSelector": {"kubernetes.io/hostname": nodes["preempted"]},
         "containers": [{"name": "main", "image": "x", "resources": everything}],
     }

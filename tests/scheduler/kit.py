@@ -4,6 +4,7 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 from regang.api import names
+from regang_sandbox.api import ApiError
 from regang_sandbox.waiting import until
 from tests.builders import raw_pod
 
@@ -35,6 +36,17 @@ def priority_class(w, value, **fields):
     name = f"priority-{value}-{next(_serial)}".replace("--", "-minus-")
     kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
     w.api.create({**kind, "metadata": {"name": name}, "value": value, **fields})
+
+    def admitted():
+        """The API server looks classes up in a cache, which lags."""
+        try:
+            return w.api.create(pod("trial", priorityClassName=name), dryRun="All")
+        except ApiError as error:
+            if "no PriorityClass" not in str(error):
+                raise
+        return None
+
+    until(admitted, f"the class {name}")
     return name
 
 
