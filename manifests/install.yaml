@@ -501,7 +501,8 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflows]
     verbs: [get, list, watch]
-  # Stop a broken gang's survivors by lowering their deadline, and remove members that never started.
+  # Stop a broken gang's survivors by lowering their deadline. Remove members that never started, and
+  # those that `argo retry` replaces.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, patch, delete]

@@ -11,7 +11,7 @@ from regang.api import names
 from regang_controller.admission import certificates
 from regang_sandbox.processes import free_port
 from regang_sandbox.waiting import until
-from tests.workflows import webhooks
+from tests.workflows import set_policy, webhooks
 
 DAY = 86400
 
@@ -32,6 +32,13 @@ def test_the_configuration_is_owned_by_our_namespace_and_repaired(cluster):
     assert [name for name, e in webhooks(cluster).items() if e["failurePolicy"] == "Fail"] == [
         "rejections"
     ]
+
+
+def test_observe_mode_leaves_argo_retry_alone(cluster):
+    reruns = {"argo-retry", "argo-resubmit"}
+    until(lambda: reruns <= webhooks(cluster).keys(), "the entries")
+    set_policy(cluster, mode="Observe")
+    until(lambda: reruns.isdisjoint(webhooks(cluster)), "the entries to go")
 
 
 def test_nothing_is_armed_where_the_api_server_cannot_reach_us(cluster):

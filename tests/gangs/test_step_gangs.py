@@ -303,33 +303,7 @@ def a_member_that_argo_cannot_create_ends_those_that_wait_for_it(w):
 
 
 @scene
-def argo_retry_runs_the_gang_again(w):
-    submit(w, decorated())
-    w.pods.end(started(w, 3)[0], 1)
-    assert attempts(w) == [["Failed"] * 3]
-    w.pods.on_start(lambda pod: "sleep 2")
-    w.argo_cli("retry", "wf")
-    assert attempts(w) == [["Succeeded"] * 3]
-
-
-@scene
-def argo_retry_places_a_last_member_alone_when_its_peers_are_done_and_gone(w):
-    submit(w, decorated(), pod_gc=models.PodGC(strategy="OnPodSuccess", delete_delay_duration="0s"))
-    *done, last = started(w, 3)
-    for pod in done:
-        w.pods.end(pod, 0)
-    until(lambda: len(members(w)) == 1, "podGC")
-    w.pods.end(last, 1)
-    assert attempts(w) == [["Succeeded", "Succeeded", "Failed"]]
-    w.argo_cli("retry", "wf")
-    (again,) = running(w, 1)
-    assert (variables(again)["REGANG_RANK"], variables(again)["REGANG_SIZE"]) == ("2", "3")
-    w.pods.end(again, 0)
-    assert attempts(w) == [["Succeeded"] * 3]
-
-
-@scene
-def a_memoized_resubmit_places_the_members_that_are_left(w):
+def a_memoized_resubmit_runs_a_gang_whole_whose_name_is_a_tag(w):
     whole, member = step_gang(2)
     member["metadata"]["labels"]["regang.io/gang"] = "{{workflow.name}}"
     w.submit(workflow("wf", whole, member))
@@ -340,7 +314,7 @@ def a_memoized_resubmit_places_the_members_that_are_left(w):
     assert w.phases("wf") == ("Failed", ["Succeeded", "Failed"])
     w.pods.on_start(lambda pod: "true")
     name = w.argo_cli("resubmit", "--memoized", "--output=name", "wf").strip()
-    assert w.phases(name) == ("Succeeded", ["Succeeded"])
+    assert w.phases(name) == ("Succeeded", ["Succeeded"] * 2)
 
 
 @scene

@@ -14,7 +14,7 @@ from prometheus_client import Histogram
 from regang import probe
 from regang.api import names
 from regang.kube.errors import ApiError
-from regang_controller.admission import entries, status, steering, workflows
+from regang_controller.admission import entries, reruns, status, steering, workflows
 from regang_controller.admission.identity import Identity
 from regang_controller.admission.returned import Returned
 from regang_controller.argo.prospects import Prospects
@@ -30,6 +30,13 @@ Mutation = Callable[[Json, Json], Awaitable[None]]
 
 # A review holds two objects, and the API server takes none above 3 MiB.
 MAX_BODY = 7 << 20
+
+_TIMEOUTS = {
+    "rejections": entries.STATUS_TIMEOUT,
+    "failures": entries.STATUS_TIMEOUT,
+    "argo-retry": entries.RERUN_TIMEOUT,
+    "argo-resubmit": entries.RERUN_TIMEOUT,
+}
 
 _SECONDS = Histogram(
     "regang_admission_seconds",
@@ -73,6 +80,12 @@ def build(
     async def on_workflow(workflow: Json, _old: Json) -> None:
         await workflows.add_default_retry(cluster, workflow)
 
+    async def on_argo_retry(workflow: Json, _old: Json) -> None:
+        await reruns.retry(cluster, workflow)
+
+    async def on_argo_resubmit(workflow: Json, _old: Json) -> None:
+        await reruns.resubmit(cluster, workflow)
+
     async def on_probe(lease: Json, _old: Json) -> None:
         lease["metadata"].setdefault("annotations", {})[names.PROBE] = probe.REACHED
 
@@ -85,6 +98,8 @@ def build(
             "members": on_member,
             "workflows": on_workflow,
             "probe": on_probe,
+            "argo-retry": on_argo_retry,
+            "argo-resubmit": on_argo_resubmit,
         },
     )
 
@@ -129,14 +144,11 @@ def serve(identity: Identity, mutations: dict[str, Mutation]) -> FastAPI:
 
 async def _patch(webhook: str, mutate: Mutation, request: _Request) -> list[Json]:
     before, after = (msgspec.json.decode(request.object, type=Json) for _ in range(2))
-    is_status = webhook in ("rejections", "failures")
     try:
         # An object that is being created may not name its namespace yet.
         for each in (before, after):
             each["metadata"].setdefault("namespace", request.namespace)
-        async with asyncio.timeout(
-            (entries.STATUS_TIMEOUT if is_status else entries.CREATE_TIMEOUT) - 0.5
-        ):
+        async with asyncio.timeout(_TIMEOUTS.get(webhook, entries.CREATE_TIMEOUT) - 0.5):
             await mutate(after, request.old_object or {})
     except (ApiError, TimeoutError) as error:
         log.warning("%s: no answer from the API server: %s", webhook, error)

@@ -15,6 +15,8 @@ Json = dict[str, Any]
 
 STATUS_TIMEOUT = 8
 CREATE_TIMEOUT = 3
+# A retry waits while its gangs' old pods are deleted. The API server allows 30 s at most.
+RERUN_TIMEOUT = 25
 
 
 def _marked(pod: str) -> str:
@@ -54,6 +56,15 @@ _ENDED_BY_US = (
     f" && c.reason.startsWith('{names.ENDED_BY_REGANG}'))"
 )
 _MAY_WAIT = f"!has(object.metadata.deletionTimestamp) && ({_REJECTED} || {_ENDED_BY_US})"
+_ENDED = "has({0}.status) && has({0}.status.phase) && {0}.status.phase in {1}"
+_FINAL_PHASES = "['Succeeded', 'Failed', 'Error']"
+_ARGO_RETRY = {
+    "had-ended": _ENDED.format("oldObject", _FINAL_PHASES),
+    "runs-again": f"!({_ENDED.format('object', _FINAL_PHASES)})",
+    "no-dry-run": "!request.dryRun",
+}
+_MEMOIZED = {"has-nodes": "has(object.status) && has(object.status.nodes)"}
+_RESUBMITTED = {"key": names.ARGO_RESUBMITTED_FROM, "operator": "Exists"}
 _UNFINISHED_STEP = {"matchLabels": {names.ARGO_COMPLETED: "false"}}
 
 
@@ -111,6 +122,23 @@ def desired(
     if policy.mode == "Observe":
         return entries
     entries += [
+        entry(
+            "argo-retry",
+            "argo-retry",
+            _rule("UPDATE", "argoproj.io/v1alpha1", "workflows"),
+            _ARGO_RETRY,
+            objectSelector={},
+            sideEffects="NoneOnDryRun",
+            timeoutSeconds=RERUN_TIMEOUT,
+        ),
+        entry(
+            "argo-resubmit",
+            "argo-resubmit",
+            _rule("CREATE", "argoproj.io/v1alpha1", "workflows"),
+            _MEMOIZED,
+            objectSelector={"matchExpressions": [_RESUBMITTED]},
+            timeoutSeconds=RERUN_TIMEOUT,
+        ),
         entry("retries", "retries", creation, {"retry": _node_name_matches(r"\([1-9][0-9]*\)")}),
         entry(
             "rejections",

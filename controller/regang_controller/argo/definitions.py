@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from regang.api.attempts import Level
+from regang.api.attempts import Level, levels
 from regang.kube.meta import Meta, Object, Slim, epoch
 from regang.packed import unpack_nodes
 
@@ -87,6 +87,7 @@ class Dag(Slim):
 
 class Template(Slim):
     name: str = ""
+    metadata: Meta | None = None
     retry_strategy: Strategy | None = None
     inputs: Arguments | None = None
     timeout: str = ""
@@ -134,6 +135,7 @@ class Spec(Slim):
     active_deadline_seconds: int | None = None
     templates: tuple[Template, ...] = ()
     template_defaults: Template | None = None
+    pod_metadata: Meta | None = None
     retry_strategy: Strategy | None = None
     workflow_template_ref: Reference | None = None
     arguments: Arguments = msgspec.field(default_factory=Arguments)
@@ -220,6 +222,17 @@ class Workflow(Object):
 
         backoff = merged([each.backoff for each in layers if each.backoff])
         return msgspec.convert(merged(layers) | {"backoff": backoff or None}, Strategy)
+
+    def pod_label(self, node_name: str, key: str) -> str:
+        """Returns a label that Argo gives the node's pod, or an empty string."""
+        spec = self.running_spec
+        templates = (
+            self.template_at(levels(self.metadata.name, node_name)),
+            spec.template_defaults,
+        )
+        layers = (*(each.metadata for each in templates if each), spec.pod_metadata)
+        written = (each.labels[key] for each in layers if each and key in each.labels)
+        return self._substituted(next(written, ""), node_name)
 
     def _named(self, scope: str, name: str) -> Template | None:
         name = self._substituted(name)
