@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import aiohttp
 import msgspec
 
-from regang.kube.credentials import Credentials
+from regang.kube.credentials import Credentials, Headers
 from regang.kube.errors import ApiError
 from regang.kube.meta import Slim
 
@@ -42,12 +42,12 @@ class Page(Slim):
 class _Bearer:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
-        self._headers: dict[str, str] = {}
+        self._headers: Headers = []
         self._lock = asyncio.Lock()
         self._read_at = -math.inf
         self.refused = False
 
-    async def headers(self) -> dict[str, str]:
+    async def headers(self) -> Headers:
         if self._stale():
             async with self._lock:
                 if self._stale():
@@ -172,7 +172,7 @@ class Client:
         content_type: str,
         limit: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = {**await self._bearer.headers(), "Content-Type": content_type}
+        headers = [*await self._bearer.headers(), ("Content-Type", content_type)]
         data: Any = None if body is None else msgspec.json.encode(body)
         if self._before_write and method != "GET":
             self._before_write()

@@ -3,11 +3,20 @@
 import contextlib
 import os
 import ssl
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-import yaml
 from kubernetes import config
 from kubernetes.client import Configuration
+from kubernetes.config import incluster_config
+
+from regang.kube import kubeconfig as kubeconfigs
+from regang.kube import proxies
+
+Headers = list[tuple[str, str]]
+
+_UNREADABLE = (config.ConfigException, OSError, TypeError, ValueError)
 
 
 class CredentialsError(Exception):
@@ -15,50 +24,89 @@ class CredentialsError(Exception):
 
 
 class Credentials:
-    def __init__(self, files: str | None, context: str | None) -> None:
-        self._files = files
-        self._context = context
-        self._in_cluster = not (files or context) and "KUBERNETES_SERVICE_HOST" in os.environ
-        self._found = found = self._read()
+    def __init__(self, file: str | None, context: str | None) -> None:
+        self._file = file
+        self._context = chosen = kubeconfigs.read(file, context)
+        self._found = found = _configure(chosen)
         self.server: str = found.host.rstrip("/")
         self.tls_server_name: str | None = found.tls_server_name
-        self.proxy: str | None = found.proxy
+        self.proxy = proxies.choose(
+            self.server, chosen.cluster.get("proxy-url") if chosen else None
+        )
         self.tls = _tls(found)
-        self.namespace = "default"
-        if not self._in_cluster:
-            contexts, current = config.list_kube_config_contexts(files)
-            chosen = next((each for each in contexts if each["name"] == context), current)
-            self.namespace = chosen["context"].get("namespace", self.namespace)
+        self.namespace = (chosen and chosen.namespace) or _pod_namespace() or "default"
+        self._impersonation = _impersonation(chosen.user) if chosen else []
 
-    def headers(self, *, refused: bool = False) -> dict[str, str]:
+    def headers(self, *, refused: bool = False) -> Headers:
         """May block: it rereads a rotated token, or reruns an expired exec plugin."""
         if refused:
             # The library rereads a kubeconfig's tokenFile never, and a pod's token once a minute.
             with contextlib.suppress(*_UNREADABLE):
-                self._found = self._read()
+                self._reread()
         token = self._found.get_api_key_with_prefix("BearerToken")
-        return {"Authorization": token} if token else {}
+        return ([("Authorization", token.strip())] if token else []) + self._impersonation
 
-    def _read(self) -> Any:
-        found = Configuration()
-        if self._in_cluster:
-            config.load_incluster_config(found)
-        else:
-            config.load_kube_config(self._files, self._context, found, persist_config=False)
-        return found
-
-
-_UNREADABLE = (config.ConfigException, OSError, yaml.YAMLError, TypeError, ValueError)
+    def _reread(self) -> None:
+        """Keeps to the same context and server, so that no other cluster's token is sent here."""
+        chosen = self._context and kubeconfigs.read(self._file, self._context.name)
+        found = _configure(chosen)
+        if found.host == self._found.host:
+            self._found = found
 
 
 def load(kubeconfig: str | None = None, context: str | None = None) -> Credentials:
-    """Takes the given file, else $KUBECONFIG, else the pod's account, else ~/.kube/config."""
-    files = kubeconfig or os.environ.get("KUBECONFIG")
+    """Takes the given file, else $KUBECONFIG, else ~/.kube/config.
+
+    If that yields no context, it takes the pod's service account.
+    """
     try:
-        return Credentials(files, context)
+        return Credentials(kubeconfig, context)
     except _UNREADABLE as error:
+        source = kubeconfig or os.environ.get("KUBECONFIG") or "a kubeconfig"
         detail = " ".join(str(error).split())
-        raise CredentialsError(f"cannot load {files or 'a kubeconfig'}: {detail}") from error
+        raise CredentialsError(f"cannot load {source}: {detail}") from error
+
+
+def _configure(chosen: kubeconfigs.Context | None) -> Any:
+    """Has the library load the certificates and the token, and run an exec plugin."""
+    found = Configuration()
+    if chosen:
+        only = {
+            "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+            "clusters": [{"name": "only", "cluster": chosen.cluster}],
+            "users": [{"name": "only", "user": chosen.user}],
+        }
+        config.load_kube_config_from_dict(only, "only", found, persist_config=False)
+    elif _in_a_pod():
+        config.load_incluster_config(found)
+    else:
+        raise ValueError("no current context is set")
+    return found
+
+
+def _in_a_pod() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+
+
+def _pod_namespace() -> str | None:
+    file = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+    if not (_in_a_pod() and file.exists()):
+        return None
+    return os.environ.get("POD_NAMESPACE") or file.read_text().strip()
+
+
+def _impersonation(user: kubeconfigs.Fields) -> Headers:
+    """Returns the headers for a user's `as`, `as-uid`, `as-groups` and `as-user-extra`."""
+    headers = [("Impersonate-Group", group) for group in user.get("as-groups", ())]
+    if "as-uid" in user:
+        headers.append(("Impersonate-Uid", user["as-uid"]))
+    for key, values in dict(user.get("as-user-extra", {})).items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    if "as" in user:
+        return [("Impersonate-User", user["as"]), *headers]
+    if headers:
+        raise ValueError("as-uid, as-groups and as-user-extra need a user in `as`")
+    return []
 
 
 def _tls(found: Any) -> ssl.SSLContext:
