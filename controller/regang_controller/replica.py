@@ -29,6 +29,7 @@ from regang_controller.failures.wedged import WedgedPods
 from regang_controller.gangs import loop as gangs
 from regang_controller.health.avoidance import Avoidance
 from regang_controller.health.loop import NodeHealth
+from regang_controller.health.other_pods import OtherPods
 from regang_controller.health.witnesses import Witnesses
 from regang_controller.judge import Judge
 from regang_controller.policy import Policies
@@ -133,6 +134,7 @@ class _Replica:
             for loop in (
                 term.events.run(),
                 health.run(),
+                OtherPods(cluster, self.witnesses, health).run(),
                 Failures(term, self.prospects, self.witnesses, health).run(),
                 WedgedPods(term, self.witnesses, health).run(),
                 FencedPods(term, self.prospects).run(),

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from regang.api import names
+from regang.api import names, signals
 from regang.kube.meta import epoch
 from regang.kube.nodes import Node, Taint
 
@@ -49,6 +49,8 @@ class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     pinned: tuple[str, ...] = ()
     # The latest pods that were deleted because they were wedged here. `pod` is a step's digest.
     recreated: tuple[Strike, ...] = ()
+    # The node's raised signals that the policy ignores, so that no reader needs the policy.
+    ignored: tuple[str, ...] = ()
 
 
 HEALTHY = Record(FORMAT)
@@ -68,6 +70,11 @@ def read(node: Node) -> Record:
     except (msgspec.DecodeError, ValueError):
         return HEALTHY
     return record if plausible else HEALTHY
+
+
+def signal(node: Node) -> signals.Signal | None:
+    """Returns the node's most serious signal, apart from those that its record says to ignore."""
+    return signals.worst(node, read(node).ignored)
 
 
 def is_tainted(node: Node) -> bool:
@@ -109,4 +116,10 @@ def held(record: Record, *, now: str, reason: str) -> Record:
 
 def released(record: Record, *, now: str) -> Record:
     """An operator vouches for the node. Its strikes stay on record but lengthen nothing."""
-    return Record(FORMAT, strikes=record.strikes, last_end=now, tainted_at=record.tainted_at)
+    return Record(
+        FORMAT,
+        strikes=record.strikes,
+        last_end=now,
+        tainted_at=record.tainted_at,
+        ignored=record.ignored,
+    )

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 import re2
 from pydantic import AfterValidator, Field, model_validator
 
+from regang.api import signals
 from regang.api.model import Duration, Model
 
 MAX_RULES = 100
@@ -92,6 +93,15 @@ class NamespaceSelector(Model):
     match_expressions: list[Requirement] = []
 
 
+def _known_signal(source: str) -> str:
+    if not signals.is_known(source):
+        raise ValueError(
+            f"{source!r} is not a signal that regang reads; give a condition's type, such as "
+            "GpuNvlinkWatch, or a label's key, such as autopilot.ibm.com/gpuhealth"
+        )
+    return source
+
+
 class Quarantine(Model):
     enabled: bool = Field(default=True, description="If false, only an operator's hold taints.")
     durations: list[Duration] = Field(
@@ -108,6 +118,11 @@ class Quarantine(Model):
         ge=1,
         le=100,
         description="The share of the nodes with a device that may be tainted, at once or an hour.",
+    )
+    ignore_signals: list[Annotated[str, AfterValidator(_known_signal)]] = Field(
+        default=[],
+        max_length=100,
+        description="Health agents' signals to disregard, by condition type or label key.",
     )
 
 

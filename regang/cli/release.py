@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from regang.api import health, signals
+from regang.api import health
 from regang.cli import holds, terminal
 from regang.cli.target import Target, name_of, targeted
 from regang.kube.client import Client
@@ -29,9 +29,11 @@ def release(target: Target, names: Sequence[str]) -> None:
             else:
                 await holds.rewrite(client, node, vouch, tainted=False)
                 terminal.say(f"node/{name} released")
-            if (signal := signals.worst(node)) and signal.fatal:
+            if (signal := health.signal(node)) and signal.fatal:
                 terminal.note(
-                    f"warning: regang keeps off {name} for as long as it has {signal.name}"
+                    f"warning: regang keeps off {name} for as long as it has {signal.name}. "
+                    f"If that is a false alarm, add {signal.source} to the policy's "
+                    "quarantine.ignoreSignals"
                 )
 
     target.run(work)

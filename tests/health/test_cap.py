@@ -1,6 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
-from regang.api.health import FORMAT, Record
+from regang.api.health import FORMAT, Hold, Record, Strike
+from regang.kube.meta import timestamp
 from regang_controller.health import cap
 from tests.builders import GPU, node
 
@@ -16,17 +18,20 @@ def cpu_nodes(count):
     return [node(f"c{index}", gpus=0) for index in range(count)]
 
 
-def objection(fleet, *, resource=GPU, tainted=(), tainted_at=None):
-    record = Record(FORMAT, "Quarantined", resource=resource)
-    return cap.objection(
-        fleet[0],
-        record,
-        fleet,
-        tainted=tainted,
+def decide(fleet, record, *, tainted=(), tainted_at=None, records=None):
+    usage = cap.Usage(
+        fleet=fleet,
+        records=records or {},
+        tainted=set(tainted),
         tainted_at=tainted_at or {},
         max_percent=20,
         now=NOW,
     )
+    return cap.decide(fleet[0], record, usage)
+
+
+def objection(fleet, *, resource=GPU, **usage):
+    return decide(fleet, Record(FORMAT, "Quarantined", resource=resource), **usage)[0]
 
 
 @pytest.mark.parametrize(
@@ -54,3 +59,43 @@ def objection(fleet, *, resource=GPU, tainted=(), tainted_at=None):
 def test_objection(fleet, options, why):
     found = objection(fleet, **options)
     assert found is None if why is None else why in found
+
+
+def strike(ago):
+    return (Strike(timestamp(NOW - ago), "rule"),)
+
+
+SIGNALLED = Record(FORMAT, "Quarantined", resource=GPU, signal="s")
+STRUCK = Record(FORMAT, "Quarantined", timestamp(NOW + 600), strike(0), resource=GPU)
+BOTH = replace(SIGNALLED, strikes=strike(0))
+HELD = replace(SIGNALLED, hold=Hold(timestamp(NOW)))
+
+
+@pytest.mark.parametrize(
+    ("size", "record", "tainted", "lately", "displaced"),
+    [
+        (10, STRUCK, [SIGNALLED], [], []),
+        (10, STRUCK, [SIGNALLED, SIGNALLED], [], ["g2"]),
+        (10, STRUCK, [SIGNALLED, STRUCK], [], ["g1"]),
+        (10, BOTH, [SIGNALLED, STRUCK], [], ["g1"]),
+        (10, STRUCK, [replace(SIGNALLED, strikes=strike(7200)), STRUCK], [], ["g1"]),
+        (10, STRUCK, [SIGNALLED] * 3, [], ["g3", "g2"]),
+        (2, STRUCK, [SIGNALLED], [], ["g1"]),
+        (10, STRUCK, [], [Record(FORMAT, "Suspect")] * 2, []),
+        (10, STRUCK, [SIGNALLED], [Record(FORMAT, "Suspect", strikes=strike(900))] * 2, None),
+        (10, STRUCK, [STRUCK, BOTH], [], None),
+        (10, STRUCK, [HELD, HELD], [], None),
+        (10, SIGNALLED, [SIGNALLED, SIGNALLED], [], None),
+    ],
+)
+def test_strikes_outrank_signals(size, record, tainted, lately, displaced):
+    """`lately` had a taint within the hour. With `displaced` None, the node gets no taint."""
+    records = {f"g{index}": each for index, each in enumerate(tainted + lately, 1)}
+    refusal, found = decide(
+        gpu_nodes(size),
+        record,
+        records=records,
+        tainted=list(records)[: len(tainted)],
+        tainted_at=dict.fromkeys(records, NOW - 60),
+    )
+    assert (refusal is None, found) == (displaced is not None, displaced or [])

@@ -8,6 +8,7 @@ from regang.api import names
 from regang_sandbox.nodes import outcomes
 from regang_sandbox.waiting import until
 from tests.builders import REJECTED, raw_pod
+from tests.cli.running import data
 from tests.workflows import has_our_taint, record_of, recorded, set_policy
 
 ECC = outcomes.Exit(1, log="RuntimeError: CUDA error: uncorrectable ECC error encountered\n")
@@ -36,6 +37,11 @@ def state_of(workspace, name, state):
 
 def tainted(workspace):
     return {node["metadata"]["name"] for node in workspace.api.list("Node") if has_our_taint(node)}
+
+
+def raise_signal(api, node, kind, status="True"):
+    patch = {"status": {"conditions": [{"type": kind, "status": status}]}}
+    api.patch("Node", node, patch, sub="status", style="strategic")
 
 
 def test_the_reboot(cluster):
@@ -68,14 +74,48 @@ def test_a_fault_on_every_node_taints_no_more_than_the_cap(cluster):
     until(lambda: cluster.api.list("Event", "default", fields="reason=QuarantineCapReached"))
 
 
+def test_a_strike_takes_a_signals_taint_and_the_cap_holds_throughout(cluster):
+    api = cluster.api
+    *alarmed, first, second, third = cluster.nodes.add(*(f"n{i}" for i in range(10)), inert=True)
+    for node in alarmed:
+        raise_signal(api, node, "GpuNvlinkWatch")
+        state_of(cluster, node, "Quarantined")
+    holders = tainted(cluster)
+    assert len(holders) == 2
+    since = api.request("GET", api.path("Node")).json()["metadata"]["resourceVersion"]
+
+    for node in (first, second, third):
+        reject(api, f"on-{node}", node)
+        state_of(cluster, node, "Quarantined")
+    assert tainted(cluster) == {first, second}
+
+    history = {"watch": "true", "timeoutSeconds": 1, "resourceVersion": since}
+    for line in api.request("GET", api.path("Node"), **history).text.splitlines():
+        node = json.loads(line)["object"]
+        (holders.add if has_our_taint(node) else holders.discard)(node["metadata"]["name"])
+        assert len(holders) <= 2
+    assert holders == {first, second}
+
+
+def test_ignoring_a_signal_puts_the_node_back_in_use(cluster):
+    api = cluster.api
+    cluster.nodes.add("a", "b", inert=True)
+    raise_signal(api, "a", "GpuNvlinkWatch")
+    api.wait("Node", "a", has_our_taint)
+    start(api, "pod", schedulerName="regang", nodeSelector={"kubernetes.io/hostname": "a"})
+
+    set_policy(cluster, quarantine={"ignoreSignals": ["GpuNvlinkWatch"]})
+    api.wait("Pod", "pod", lambda pod: pod["spec"]["nodeName"])
+    shown = data("nodes", "a", on=cluster)
+    assert (shown["health"], shown["tainted"]) == ("Healthy", False)
+
+    set_policy(cluster, quarantine={"ignoreSignals": []})
+    api.wait("Node", "a", has_our_taint)
+
+
 def test_a_taint_that_was_never_written_does_not_use_up_the_cap(cluster):
     api, replica = cluster.api, cluster.regang.replicas[0]
     cluster.nodes.add("a", "b", "spare", inert=True)
-
-    def signal(node, status):
-        conditions = [{"type": "KernelDeadlock", "status": status}]
-        patch = {"status": {"conditions": conditions}}
-        api.patch("Node", node, patch, sub="status", style="strategic")
 
     def refusals():
         return replica.metric("regang_reconciles_total", loop="health", result="error")
@@ -83,10 +123,10 @@ def test_a_taint_that_was_never_written_does_not_use_up_the_cap(cluster):
     # No room for our record within the 256 KiB of annotations, so the API server refuses it.
     api.patch("Node", "a", {"metadata": {"annotations": {"full": "x" * (256 * 1024 - 60)}}})
     before = refusals()
-    signal("a", "True")
+    raise_signal(api, "a", "KernelDeadlock")
     until(lambda: refusals() > before, "the refusal")
-    signal("a", "False")
-    signal("b", "True")
+    raise_signal(api, "a", "KernelDeadlock", "False")
+    raise_signal(api, "b", "KernelDeadlock")
 
     assert has_our_taint(state_of(cluster, "b", "Quarantined"))
 

@@ -19,11 +19,12 @@ class Timeline:
         self.now = 1_800_000_000
         self.node = node()
         self.record = health.HEALTHY
+        self.policy = Quarantine()
 
     def after(self, seconds=0, *failures, becomes=None):
         self.now += seconds
         self.node = becomes or self.node
-        self.record = strikes.advance(self.record, self.node, failures, Quarantine(), self.now)
+        self.record = strikes.advance(self.record, self.node, failures, self.policy, self.now)
         return self.record.state
 
     def fails(self, after=0, namespace="team", stageable=False, ago=0):
@@ -96,6 +97,20 @@ def test_a_signal_lasts_as_long_as_it_is_raised():
     assert life.after(becomes=node(conditions={"GpuMemWatch": "True"})) == "Quarantined"
     assert life.after(30 * DAY) == "Quarantined"
     assert life.after(becomes=node(conditions={"GpuMemWatch": "False"})) == "Suspect"
+
+
+def test_an_ignored_signal_hides_neither_another_signal_nor_a_strike():
+    life = Timeline()
+    life.policy = Quarantine(ignoreSignals=["GpuMemWatch"])
+    alarmed = node(conditions={"GpuMemWatch": "True"})
+    assert life.after(becomes=alarmed) == "Healthy"
+    assert strikes.next_change(life.record) is None
+    both = node(conditions={"GpuMemWatch": "True", "KernelDeadlock": "True"})
+    assert life.after(becomes=both) == "Quarantined"
+    assert life.after(becomes=alarmed) == "Suspect"
+    assert life.fails(after=10) == "Quarantined"
+    life.after(30 * DAY, becomes=node())
+    assert life.record == health.HEALTHY
 
 
 def test_a_hold_never_expires_and_a_release_forgives():

@@ -57,8 +57,9 @@ class NodeHealth:
             self._measure()
 
     def _wake_all(self) -> None:
-        for name in self._records:
-            self._queue.add(name)
+        for node in self._cluster.nodes.items.values():
+            if node.metadata.name in self._records or signals.raised(node):
+                self._queue.add(node.metadata.name)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if new is None:
@@ -68,7 +69,7 @@ class NodeHealth:
         name, record, tainted = new.metadata.name, health.read(new), health.is_tainted(new)
         if old is None or tainted != health.is_tainted(old) or record != health.read(old):
             self._note(name, record, tainted=tainted)
-        if tainted or record != health.HEALTHY or signals.worst(new):
+        if tainted or record != health.HEALTHY or signals.raised(new):
             self._queue.add(name)
 
     def _note(self, name: str, record: Record, *, tainted: bool) -> None:
@@ -98,13 +99,16 @@ class NodeHealth:
             return
         now, stored = self._cluster.clock(), health.read(node)
         record = strikes.advance(stored, node, failures, policies.current.quarantine, now)
-        objection = self._objection(node, record, now) if record.state == "Quarantined" else None
+        objection, displaced = self._decide_taint(node, record, now)
         tainted = record.state == "Quarantined" and objection is None
         record = replace(record, untainted=objection)
         if tainted and not health.is_tainted(node) and not record.hold:
             record = replace(record, tainted_at=timestamp(now))
         if record != stored or tainted != health.is_tainted(node):
             try:
+                # These go first, so that the cap holds at every instant.
+                for other in displaced:
+                    await self._displace(other)
                 await self._write(node, stored, record, tainted=tainted)
             except ApiError as error:
                 self._failures[name] = failures + self._failures.get(name, [])
@@ -117,23 +121,29 @@ class NodeHealth:
         if objection:
             self._queue.add_after(name, _RECHECK_CAP)
 
-    def _objection(self, node: Node, record: Record, now: float) -> str | None:
+    def _decide_taint(self, node: Node, record: Record, now: float) -> tuple[str | None, list[str]]:
+        """Returns why a quarantined node gets no taint, or else the nodes that must lose theirs."""
         policy = self._cluster.policies.current
-        if record.hold:
-            return None
+        if record.state != "Quarantined" or record.hold:
+            return None, []
         if not policy.quarantine.enabled:
-            return "the policy has quarantine.enabled: false"
+            return "the policy has quarantine.enabled: false", []
         if policy.mode == "Observe":
-            return "the policy's mode is Observe"
-        return cap.objection(
-            node,
-            record,
-            self._cluster.nodes.items.values(),
+            return "the policy's mode is Observe", []
+        usage = cap.Usage(
+            fleet=self._cluster.nodes.items.values(),
+            records=self._records,
             tainted=self._tainted | self._maybe_tainted,
             tainted_at=self._tainted_at,
             max_percent=policy.quarantine.max_percent,
             now=now,
         )
+        return cap.decide(node, record, usage)
+
+    async def _displace(self, name: str) -> None:
+        if node := self._cluster.nodes.get("", name):
+            stored = health.read(node)
+            await self._write(node, stored, replace(stored, untainted=cap.DISPLACED), tainted=False)
 
     async def _write(self, node: Node, stored: Record, record: Record, *, tainted: bool) -> None:
         name = node.metadata.name

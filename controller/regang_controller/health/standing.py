@@ -22,7 +22,7 @@ def standing(node: Node) -> Standing:
     if health.is_tainted(node):
         return Standing.QUARANTINED
     record = health.read(node)
-    signal = signals.worst(node)
+    signal = signals.worst(node, record.ignored)
     if record.state == "Quarantined":
         return Standing.LAST_RESORT
     if signal and signal.fatal:

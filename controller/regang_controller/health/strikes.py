@@ -45,23 +45,29 @@ def lacks_its_device(node: Node, record: Record) -> bool:
 def advance(
     record: Record, node: Node, failures: Sequence[Failure], policy: Quarantine, now: float
 ) -> Record:
-    record = _follow_signal(record, node)
+    record = _follow_signal(record, node, policy)
     record = _expire(record, policy, now)
     for failure in failures:
         record = _count(record, failure, policy, now)
-    return _follow_devices(record, node, now)
+    ignored = {signal.source for signal in signals.raised(node)} & set(policy.ignore_signals)
+    return replace(_follow_devices(record, node, now), ignored=tuple(sorted(ignored)))
 
 
 def next_change(record: Record) -> float | None:
     """When `advance` will next change the record by itself."""
-    if record == HEALTHY or record.hold or record.signal:
+    if replace(record, ignored=()) == HEALTHY or record.hold or record.signal:
         return None
     return epoch(record.until) if record.until else _last_news(record) + _FORGET_AFTER
 
 
-def _follow_signal(record: Record, node: Node) -> Record:
-    signal = signals.worst(node)
+def _follow_signal(record: Record, node: Node, policy: Quarantine) -> Record:
+    signal = signals.worst(node, policy.ignore_signals)
     if not signal or not signal.fatal:
+        ignored = (each for each in signals.raised(node) if each.source in policy.ignore_signals)
+        dismissed = any(each.name == record.signal for each in ignored)
+        if dismissed and not (record.until or record.strikes):
+            # The operator calls it a false alarm, so there is nothing to suspect the node of.
+            record = replace(record, state="Healthy")
         return replace(record, signal=None)
     resource = record.resource
     if record.state != "Quarantined":

@@ -148,6 +148,12 @@ spec:
                     maximum: 100
                     minimum: 1
                     type: integer
+                  ignoreSignals:
+                    description: Health agents' signals to disregard, by condition type or label key.
+                    items:
+                      type: string
+                    maxItems: 100
+                    type: array
                 type: object
               defaultRetry:
                 properties:

@@ -1,6 +1,6 @@
 """Nodes, as an operator wants to see them."""
 
-from regang.api import health, signals
+from regang.api import health
 from regang.api.health import State, Strike
 from regang.cli.views import gpus
 from regang.cli.views.verdicts import View
@@ -62,7 +62,7 @@ class Ticket(View):
 
 
 def view(node: Node, in_use: int | None) -> NodeView:
-    record, signal, tainted = health.read(node), signals.worst(node), health.is_tainted(node)
+    record, signal, tainted = health.read(node), health.signal(node), health.is_tainted(node)
     state = record.state
     if tainted or (signal and signal.fatal):
         state = "Quarantined"
