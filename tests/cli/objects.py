@@ -48,3 +48,12 @@ def kubeconfig_with(workspace, rules, name="limited"):
     subjects = [{"kind": "ServiceAccount", "name": name}]
     api.create(head | {"kind": "RoleBinding", "roleRef": role, "subjects": subjects})
     return workspace.sandbox.control_plane.kubeconfig_for(workspace.namespace, name)
+
+
+def add_pull_secret(api, account, *, keep=True):
+    """Appends a registry's Secret to the account's `secrets`, as OpenShift does to every one."""
+    name = f"{account}-dockercfg"
+    head = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}}
+    api.create(head | {"type": "kubernetes.io/dockercfg", "stringData": {".dockercfg": "{}"}})
+    listed = api.get("ServiceAccount", account).get("secrets", []) if keep else []
+    api.patch("ServiceAccount", account, {"secrets": [*listed, {"name": name}]})

@@ -9,7 +9,7 @@ import pytest
 
 from regang.api import names
 from regang_sandbox.waiting import until
-from tests.cli.objects import kubeconfig_with
+from tests.cli.objects import add_pull_secret, gang_body, kubeconfig_with, workflow
 from tests.cli.running import run
 
 ROOT = Path(__file__).parents[2]
@@ -69,6 +69,16 @@ def test_a_sound_installation(installed):
     assert {each["status"] for name, each in limited.items() if name != "crds"} == {"warn"}
 
 
+def test_the_plugins_token_is_mounted_on_openshift_too(installed):
+    add_pull_secret(installed.api, PLUGIN)
+    installed.nodes.add("a")
+    gang = gang_body(1, "true") | {"id": "{{node.name}}/{{retries}}"}
+    name = installed.submit(workflow("w", {"name": "g", "plugin": {"gang": gang}}))
+    status = installed.finished(name, timeout=60)["status"]
+    assert status["phase"] == "Succeeded", status.get("message")
+    assert not failing(installed)
+
+
 def test_each_mend_mends(installed, tools):
     api, here = installed.api, ("-n", installed.namespace)
     path = f"{tools.kubectl.parent}:{os.environ['PATH']}"
@@ -78,12 +88,16 @@ def test_each_mend_mends(installed, tools):
         "HOME": str(installed.sandbox.folder),
     }
     on = ["--executor-plugins"]
+    unused = {"metadata": {"labels": {"kubernetes.io/legacy-token-invalid-since": "2027-01-01"}}}
     for check, damage in [
         ("plugin", lambda: api.delete("Secret", f"{PLUGIN}.service-account-token")),
         ("plugin", lambda: api.delete("RoleBinding", "regang-gangs")),
         ("plugin", lambda: api.delete("RoleBinding", PLUGIN)),
         ("agent", lambda: api.delete("Secret", "default.service-account-token")),
         ("agent", lambda: api.delete("RoleBinding", "agent-default")),
+        ("plugin", lambda: api.patch("Secret", f"{PLUGIN}.service-account-token", unused)),
+        ("plugin", lambda: add_pull_secret(api, PLUGIN, keep=False)),
+        ("agent", lambda: add_pull_secret(api, "default")),
         ("argo-rbac", lambda: deploy_argo(installed, account="stock", args=on)),
         ("argo-plugins", lambda: deploy_argo(installed)),
     ]:

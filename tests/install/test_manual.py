@@ -12,6 +12,7 @@ from hack.manifests import MANIFESTS
 from regang_sandbox.sandbox import Sandbox
 from regang_sandbox.waiting import until
 from regang_sandbox.workspace import Workspace
+from tests.cli.objects import add_pull_secret
 from tests.workflows import ON_ERROR, has_our_taint, phases, recorded, set_policy, step, workflow
 
 ROOT = MANIFESTS.parent
@@ -81,6 +82,7 @@ def test_from_audit_to_observe_to_enforce_to_removal(tools, argo_tools):
 
             for name in ("team-a", "team-b"):
                 sandbox.control_plane.create_namespace(name)
+            add_pull_secret(team.api.within("team-a"), "default")
             run("\n".join(blocks("install.md", "sh", "4. Gangs")))
             run("regang doctor -n team-a")
 

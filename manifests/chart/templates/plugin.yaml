@@ -24,8 +24,10 @@ kind: ServiceAccount
 metadata:
   name: regang-executor-plugin
   namespace: {{ quote $namespace }}
+# Argo mounts the first Secret here as the token. OpenShift adds its pull secret to this list.
+secrets:
+  - name: regang-executor-plugin.service-account-token
 ---
-# Argo mounts a plugin's token from a Secret of this name.
 apiVersion: v1
 kind: Secret
 type: kubernetes.io/service-account-token

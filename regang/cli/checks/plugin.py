@@ -14,6 +14,8 @@ from regang.kube.podspec import Named
 _PLUGIN = "regang-executor-plugin"
 _ACCOUNTS = resources.Resource("v1", "ServiceAccount", "serviceaccounts")
 _TOKEN_NAME = "workflows.argoproj.io/service-account-token.name"
+_TOKEN_TYPE = "kubernetes.io/service-account-token"
+_INVALID_SINCE = "kubernetes.io/legacy-token-invalid-since"
 _AGENT_RIGHTS = {
     "workflowtasksets.argoproj.io": ("list", "watch"),
     "workflowtasksets.argoproj.io/status": ("patch",),
@@ -28,8 +30,15 @@ class _Account(Object):
         """Where Argo looks, in its order."""
         if self.secrets:
             return self.secrets[0].name
-        named = self.metadata.annotations.get(_TOKEN_NAME)
-        return named or f"{self.metadata.name}.service-account-token"
+        return self.metadata.annotations.get(_TOKEN_NAME) or self.default_token_secret
+
+    @property
+    def default_token_secret(self) -> str:
+        return f"{self.metadata.name}.service-account-token"
+
+
+class _Secret(Object):
+    type: str = ""
 
 
 async def enabled_in(client: Client, namespace: str) -> list[str]:
@@ -51,9 +60,8 @@ async def plugin(client: Client, namespace: str, installed: Installation) -> lis
     if account is None:
         detail = f"ServiceAccount {_PLUGIN} is missing, which breaks every agent pod there"
         return [Result(check, "fail", detail, mend)]
-    if not await _has_token(client, account):
-        detail = f"Secret {account.token_secret} is missing, so agent pods stay Pending"
-        return [Result(check, "fail", detail, mend)]
+    if fault := await _token_fault(client, account, restore=mend):
+        return [Result(check, "fail", *fault)]
     for who, resource in (
         (account.key, resources.GANGS.plural + "." + names.GROUP),
         ((installed.namespace, names.CONTROLLER), resources.PODS.plural),
@@ -81,10 +89,10 @@ async def agent(client: Client, namespace: str, name: str | None) -> list[Result
             f"argo-agent-{who} --role=argo-agent-{who} --serviceaccount={namespace}:{who}"
         )
         return [Result(check, "fail", detail, mend)]
-    ready = [account.metadata.name for account in entitled if await _has_token(client, account)]
-    if not ready:
-        detail = f"Secret {entitled[0].token_secret} is missing, so agent pods stay Pending"
-        return [Result(check, "fail", detail, _create_token(entitled[0]))]
+    faults = {account.metadata.name: await _token_fault(client, account) for account in entitled}
+    ready = [account for account, fault in faults.items() if fault is None]
+    if not ready and (first := faults[entitled[0].metadata.name]):
+        return [Result(check, "fail", *first)]
     return [Result(check, "ok", f"workflows can use the plugin as: {', '.join(ready)}")]
 
 
@@ -100,18 +108,44 @@ async def _may_be_agent(client: Client, account: _Account) -> bool:
     return True
 
 
-async def _has_token(client: Client, account: _Account) -> bool:
-    path = resources.SECRETS.path(account.metadata.namespace, account.token_secret)
-    return await client.find(path, Object) is not None
+async def _token_fault(
+    client: Client, account: _Account, restore: str | None = None
+) -> tuple[str, str] | None:
+    """Says what is wrong with the Secret that Argo mounts as the token, and how to mend it."""
+    namespace, name = account.metadata.namespace, account.token_secret
+    secret = await client.find(resources.SECRETS.path(namespace, name), _Secret)
+    if secret is None:
+        detail = f"Secret {name} is missing, so agent pods stay Pending"
+        return detail, restore or _write_token(account, name, "create")
+    if secret.type != _TOKEN_TYPE:
+        detail = f"Argo would mount Secret {name} as the token, but its type is {secret.type}"
+        return detail, _list_token_first(account)
+    if _INVALID_SINCE in secret.metadata.labels:
+        detail = f"Kubernetes has invalidated the token in Secret {name}, which went unused"
+        return detail, f"kubectl -n {namespace} label secret {name} {_INVALID_SINCE}-"
+    return None
 
 
-def _create_token(account: _Account) -> str:
+def _list_token_first(account: _Account) -> str:
+    token = account.default_token_secret
+    # A Secret's type cannot be changed.
+    verb = "replace --force" if account.token_secret == token else "apply"
+    listed = dict.fromkeys([token, *(each.name for each in account.secrets)])
+    patch = shlex.quote(json.dumps({"secrets": [{"name": name} for name in listed]}))
+    namespace, name = account.key
+    return (
+        f"{_write_token(account, token, verb)} && "
+        f"kubectl -n {namespace} patch serviceaccount {name} --type=merge -p {patch}"
+    )
+
+
+def _write_token(account: _Account, name: str, verb: str) -> str:
     annotations = {"kubernetes.io/service-account.name": account.metadata.name}
     secret = {
         "apiVersion": "v1",
         "kind": "Secret",
-        "type": "kubernetes.io/service-account-token",
-        "metadata": {"name": account.token_secret, "annotations": annotations},
+        "type": _TOKEN_TYPE,
+        "metadata": {"name": name, "annotations": annotations},
     }
     quoted = shlex.quote(json.dumps(secret))
-    return f"echo {quoted} | kubectl -n {account.metadata.namespace} create -f -"
+    return f"echo {quoted} | kubectl -n {account.metadata.namespace} {verb} -f -"
