@@ -1,14 +1,15 @@
 """Reads a step's plugin body, and makes a Gang of it."""
 
+import contextlib
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 from pydantic import ValidationError
 
-from regang.api import gang, names
+from regang.api import gang, names, plugin_step, pod_metadata
 from regang.api.durations import argo_seconds
 from regang.api.gang import GangSpec, StepId
 from regang.api.template import describe
@@ -53,11 +54,20 @@ class Step:
     def spec(self) -> GangSpec:
         body = _decode(self._body, dict[str, Any])
         del body["id"]
-        return _validated(body, "plugin.gang")
+        spec = _validated(body, "plugin.gang")
+        with _refusing("plugin.gang: "):
+            if spec.topology:
+                plugin_step.topology_annotation(spec.topology.model_dump(exclude_none=True))
+        for index, (role, _) in enumerate(spec.ranked_roles()):
+            with _refusing(f"plugin.gang: {f'roles[{index}].' if spec.roles else ''}template."):
+                plugin_step.check_pod(role.template)
+        return spec
 
     def gang(self, workflow: Workflow) -> dict[str, Any]:
         template = _decode(self._template, dict[str, Any])
         _check_id_is_its_own(template.get("name"), workflow)
+        with _refusing(""):
+            plugin_step.check_step(template, workflow.in_force.get("templateDefaults") or ())
         spec = self.spec().model_dump(exclude_none=True)
         inheritance = Inheritance(workflow, template, self.id)
         for holder in spec.get("roles") or [spec]:
@@ -65,6 +75,8 @@ class Step:
         if deadline := template.get("activeDeadlineSeconds"):
             spec.setdefault("activeDeadlineSeconds", deadline)
         checked = _validated(spec, "plugin.gang, with what it inherits")
+        for role, _ in checked.ranked_roles():
+            _check_inherited_metadata(role.template.get("metadata") or {})
 
         annotations = {gang.ID: self._id_text, gang.RUN: workflow.status.started_at or ""}
         if timeout := template.get("timeout"):
@@ -90,6 +102,21 @@ class Step:
             },
             "spec": checked.model_dump(exclude_none=True),
         }
+
+
+@contextlib.contextmanager
+def _refusing(where: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise Refusal(f"{where}{error}") from None
+
+
+def _check_inherited_metadata(metadata: dict[str, Any]) -> None:
+    """The workflow's right keys may be meant for its other pods, but a wrong one suits none."""
+    labels, annotations = (metadata.get(kind) or {} for kind in ("labels", "annotations"))
+    if mistake := pod_metadata.mistake(labels.items(), annotations.items()):
+        raise Refusal(f"podMetadata or templateDefaults: {mistake}")
 
 
 def _check_id_is_its_own(name: str | None, workflow: Workflow) -> None:

@@ -11,3 +11,10 @@ def argo_seconds(duration: str) -> float | None:
     if not parts or "".join(count + unit for count, unit in parts) != duration:
         return None
     return sum(float(count) * _UNIT_SECONDS[unit] for count, unit in parts)
+
+
+def has_unit(duration: object) -> bool:
+    """Whether this is a duration in Go's notation, which a bare number is not."""
+    return (
+        isinstance(duration, str) and duration[-1:].isalpha() and argo_seconds(duration) is not None
+    )

@@ -1,5 +1,6 @@
 """A Gang's pod template. We check what we read or must refuse; the API server checks the rest."""
 
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -99,10 +100,12 @@ _MENDS = {
 }
 
 
-def describe(error: ValidationError) -> str:
-    """Each fault as `field: mend`, on one line."""
+def describe(error: ValidationError, excused: Callable[[object], bool] = lambda _: False) -> str:
+    """Each fault as `field: mend`, on one line, but for those whose value is `excused`."""
+    every = error.errors(include_url=False)
+    counted = [e for e in every if e["type"] == "extra_forbidden" or not excused(e["input"])]
     faults = []
-    for fault in error.errors(include_url=False)[:5]:
+    for fault in counted[:5]:
         field = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in fault["loc"])
         mend = _MENDS.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
         mend = mend.replace("Input should", "must")

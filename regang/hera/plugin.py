@@ -7,8 +7,12 @@ from typing import Any, Literal
 from hera.workflows import Container, Resources, Workflow, models
 from hera.workflows._context import _context
 from hera.workflows._mixins import EnvMixin, EnvT
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from regang.api import plugin_step
+from regang.api.gang import GangSpec
+from regang.api.template import describe
+from regang.hera import arguments
 from regang.hera.memory import with_shm
 from regang.hera.serialising import keep_quiet
 
@@ -47,12 +51,11 @@ class Gang(Container):
     shm: str | None = None
 
     def __post_init__(self) -> None:
-        if (self.replicas is None) == (not self.roles):
-            raise ValueError(f"Gang {self.name}: give either replicas or roles")
-        if self.succeed_when not in (None, *(role.name for role in self.roles or ())):
-            raise ValueError(f"Gang {self.name}: succeed_when must name one of its roles")
-        self.volumes = with_shm(self.volumes, self.shm)
+        with arguments.in_python_words(f"Gang {self.name}"):
+            self.volumes = with_shm(self.volumes, self.shm)
         super().__post_init__()  # type: ignore[no-untyped-call]
+        # So that a wrong argument is refused on the line that has it.
+        self._build_template()
         _prepare_workflow()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Gang":
@@ -63,18 +66,46 @@ class Gang(Container):
         return duplicate
 
     def _build_template(self) -> models.Template:
-        template = super()._build_template()
-        if (template.inputs and template.inputs.artifacts) or template.outputs:
-            raise ValueError(
-                f"Gang {self.name}: a plugin step has no artifacts, and no output but its result; "
-                "use @gang, or a volume"
-            )
+        with arguments.in_python_words(f"Gang {self.name}"):
+            self._check_roles()
+            arguments.check_template(self, in_body=True)
+            body = self._body()
+            _check_body(body)
+            # From a copy, since building appends to the sidecars' own lists.
+            built = Container._build_template(copy.deepcopy(self))
+            # The plugin hands the rest of the template, such as its volumes, on to the members.
+            moved = ["container", "init_containers", "sidecars", "active_deadline_seconds"]
+            template = built.model_copy(update=dict.fromkeys(moved))
+            plugin_step.check_step(_plain(template) | {"parallelism": self.parallelism})
+        gang = {"id": "{{node.name}}/{{retries}}"} | body
+        return template.model_copy(update={"plugin": {"gang": gang}})
+
+    def _check_roles(self) -> None:
+        roles = self.roles or []
+        if (self.replicas is None) == (not roles):
+            raise ValueError("give either replicas or roles")
+        if not isinstance(roles, list | tuple) or not all(isinstance(r, Role) for r in roles):
+            raise ValueError("roles: give a list of Role")
+        if self.succeed_when not in (None, *(role.name for role in roles)):
+            raise ValueError("succeed_when must name one of its roles")
+        for role in roles:
+            with arguments.in_python_words(f"role {role.name}"):
+                if not isinstance(role.resources, Resources | models.ResourceRequirements | None):
+                    raise ValueError("resources: give a Resources")
+                arguments.check_quantities("resources", self._pod(role), tags=True)
+                # Hera's model checks the types.
+                models.Template(
+                    node_selector=role.node_selector,
+                    tolerations=role.tolerations,
+                    affinity=role.affinity,
+                )
+
+    def _body(self) -> dict[str, Any]:
         roles = [
             {"name": role.name, "replicas": role.replicas, "template": self._pod(role)}
             for role in self.roles or ()
         ]
         body = {
-            "id": "{{node.name}}/{{retries}}",
             "replicas": self.replicas,
             "template": None if self.roles else self._pod(Role(name="member")),
             "roles": roles or None,
@@ -84,14 +115,10 @@ class Gang(Container):
             "activeDeadlineSeconds": self.active_deadline_seconds,
             "topology": self.topology,
         }
-        # The plugin hands the rest of the template, such as its volumes, on to the members.
-        moved = dict.fromkeys(
-            ["container", "init_containers", "sidecars", "active_deadline_seconds"]
-        )
-        return template.model_copy(update=moved | {"plugin": {"gang": _plain(body)}})
+        return dict(_plain(body))
 
     def _pod(self, role: Role) -> dict[str, Any]:
-        member = copy.copy(self)
+        member = copy.deepcopy(self)
         for field in ("image", "command", "args", "resources"):
             if (value := getattr(role, field)) is not None:
                 setattr(member, field, value)
@@ -100,14 +127,27 @@ class Gang(Container):
         main.env = list({variable.name: variable for variable in variables}.values()) or None
         main.name = "main"
         spec = {
-            "containers": [main, *(_beside(main, each) for each in self._build_sidecars() or ())],
-            "initContainers": [_beside(main, each) for each in self._build_init_containers() or ()]
+            "containers": [main, *(_beside(main, each) for each in member._build_sidecars() or ())],
+            "initContainers": [
+                _beside(main, each) for each in member._build_init_containers() or ()
+            ]
             or None,
             "nodeSelector": role.node_selector,
             "tolerations": role.tolerations,
             "affinity": role.affinity,
         }
         return {"spec": spec}
+
+
+def _check_body(body: dict[str, Any]) -> None:
+    """What the plugin would refuse. It checks the tags once Argo has filled them in."""
+    if "topology" in body:
+        plugin_step.topology_annotation(body["topology"])
+    try:
+        GangSpec.model_validate(body)
+    except ValidationError as error:
+        if faults := describe(error, excused=arguments.is_tag):
+            raise ValueError(faults) from None
 
 
 def _beside(main: models.Container, other: models.UserContainer) -> models.UserContainer:

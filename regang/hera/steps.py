@@ -3,9 +3,10 @@
 import contextvars
 import copy
 import functools
+import inspect
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from hera.workflows import Script, Step, Task, Workflow, models
@@ -13,9 +14,9 @@ from hera.workflows._context import _context
 from hera.workflows._meta_mixins import CallableTemplateMixin
 from hera.workflows._mixins import TemplateMixin
 
-from regang.api import names
-from regang.api.durations import argo_seconds
-from regang.api.gang import MAX_SIZE
+from regang.api import membership, names, plugin_step, pod_metadata
+from regang.api.gang import MAX_SIZE, Count, Seconds
+from regang.hera.arguments import check_template, in_python_words, is_tag, number
 from regang.hera.memory import with_shm
 from regang.hera.plugin import Topology
 
@@ -23,6 +24,7 @@ from regang.hera.plugin import Topology
 _OF_THE_WHOLE = ("retry_strategy", "memoize", "synchronization", "metrics", "parallelism")
 _FIRST = "rank-0"
 _OTHERS = "rank"
+_TIME = "seconds above 0, or a duration such as 10m"
 _RESULT = "script-result"
 
 
@@ -46,22 +48,24 @@ def gang(
         **script: The arguments of `@script`. Outputs come from rank 0, and `retry_strategy`
             restarts the gang whole.
     """
-    size = str(replicas)
-    if "{{" not in size and not (size.isdecimal() and 1 <= int(size) <= MAX_SIZE):
-        raise ValueError(f"replicas must be a whole number from 1 to {MAX_SIZE}, or a tag")
-    if launcher not in (None, "torchrun"):
-        raise ValueError(f'launcher must be "torchrun" or None, not {launcher!r}')
-    if launcher and script.setdefault("command", [launcher]) != [launcher]:
-        raise ValueError("give either launcher or command; set torchrun's options as PET_* in env")
-    script["volumes"] = with_shm(script.get("volumes"), shm)
-    annotations = {f"regang.io/topology-{kind}": label for kind, label in (topology or {}).items()}
-    if schedule_timeout is not None:
-        seconds = argo_seconds(str(schedule_timeout))
-        if seconds is None and "{{" not in str(schedule_timeout):
-            raise ValueError("schedule_timeout must be seconds, or a duration such as 10m")
-        annotations["regang.io/schedule-timeout"] = (
-            f"{seconds:.0f}" if seconds else str(schedule_timeout)
-        )
+    with in_python_words("@gang"):
+        size = number("replicas", replicas, Count, f"a whole number from 1 to {MAX_SIZE}")
+        _check_script_arguments(script, size)
+        if launcher not in (None, "torchrun"):
+            raise ValueError(f'launcher must be "torchrun" or None, not {launcher!r}')
+        if launcher and script.setdefault("command", [launcher]) != [launcher]:
+            raise ValueError(
+                "give either launcher or command; set torchrun's options as PET_* in env"
+            )
+        script["volumes"] = with_shm(script.get("volumes"), shm)
+        if (deadline := script.get("active_deadline_seconds")) is not None:
+            seconds = number("active_deadline_seconds", deadline, Seconds, _TIME)
+            script["active_deadline_seconds"] = seconds if is_tag(seconds) else int(seconds)
+        annotations = {} if topology is None else plugin_step.topology_annotation(topology)
+        if schedule_timeout is not None:
+            seconds = number("schedule_timeout", str(schedule_timeout), Seconds, _TIME)
+            annotations[membership.SCHEDULE_TIMEOUT] = seconds
+        _check_metadata(script, annotations)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         source = function.__func__ if isinstance(function, staticmethod) else function
@@ -69,6 +73,8 @@ def gang(
 
         def define() -> _Whole:
             member = Script(source=source, **arguments)
+            with in_python_words(f"@gang {member.name}"):
+                check_template(member, in_body=False)
             return _Whole(name=member.name, script=member, size=size, annotations=annotations)
 
         # In an empty context, since Hera adds each new template to the workflow that is open.
@@ -83,6 +89,48 @@ def gang(
         return call
 
     return decorate
+
+
+def _check_script_arguments(script: dict[str, Any], size: str) -> None:
+    """Refuses those that Hera would take, but that cannot work in a gang of steps."""
+    known = {each.name for each in fields(Script)} - {"source"}
+    for name in sorted(script.keys() - known):
+        if name in ("roles", "min_member", "succeed_when"):
+            raise ValueError(f"{name}: only a plugin step has it; use regang.hera.Gang")
+        meant = pod_metadata.nearest(name, {*known, *inspect.getfullargspec(gang).kwonlyargs})
+        raise TypeError(f"@gang has no argument {name}; did you mean {meant}?")
+    if script.get("daemon"):
+        # Argo would kill the members once they were ready, since their DAG is then complete.
+        raise ValueError(f"daemon: {plugin_step.MENDS['daemon']}")
+    if script.get("fail_fast") not in (None, True):
+        raise ValueError(f"fail_fast: {plugin_step.MENDS['failFast']}")
+    if script.get("container_name") not in (None, "main"):
+        raise ValueError("container_name: Argo always names the container main; remove it")
+    if script.get("scheduler_name") == "default-scheduler":
+        raise ValueError("scheduler_name: the default scheduler cannot place a gang; remove it")
+    limit = script.get("parallelism")
+    if isinstance(limit, int) and not is_tag(size) and limit < int(size):
+        raise ValueError(f"parallelism: all {size} members run at once; raise it, or remove it")
+
+
+def _check_metadata(script: dict[str, Any], ours: dict[str, str]) -> None:
+    """Checks the user's keys under `regang.io/`, beside the annotations that @gang adds."""
+    labels, given = script.get("labels") or {}, script.get("annotations") or {}
+    for key in (names.GANG, names.GANG_SIZE, pod_metadata.RANK, *ours):
+        if key in labels or key in given:
+            argument = "labels" if key in labels else "annotations"
+            raise ValueError(f"{argument}: @gang sets {key} itself; remove it")
+    annotations = given | ours
+    # A tag is checked on the pod, once Argo has filled it in.
+    values = ((key, "" if is_tag(value) else str(value)) for key, value in annotations.items())
+    if mistake := pod_metadata.mistake(labels.items(), values):
+        raise ValueError(mistake)
+    scheduler = script.get("scheduler_name") or names.SCHEDULER
+    if scheduler != names.SCHEDULER and not pod_metadata.KNOWN.isdisjoint(annotations):
+        raise ValueError(
+            "scheduler_name: only regang's scheduler applies topology and schedule_timeout; "
+            "remove it, or them"
+        )
 
 
 def _one_voice(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -215,7 +263,7 @@ class _Member:
         script = whole.built_script()
         given = script.metadata or models.Metadata()
         labels = {names.GANG: str(whole.name)[:63].rstrip("-"), names.GANG_SIZE: whole.size}
-        annotations = (whole.annotations or {}) | ({"regang.io/rank": "0"} if self.first else {})
+        annotations = (whole.annotations or {}) | ({pod_metadata.RANK: "0"} if self.first else {})
         if script.inputs and script.inputs.parameters:
             script.inputs.parameters = [
                 models.Parameter(name=each.name) for each in script.inputs.parameters

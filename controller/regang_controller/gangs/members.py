@@ -87,12 +87,10 @@ class Members:
         annotations = _unreserved(given.get("annotations")) | {wiring.RANK: str(rank)}
         if rank in self._required and self._spec.minimum < self._spec.size:
             annotations[membership.REQUIRED] = "true"
-        if topology := self._spec.topology:
-            wanted = {
-                membership.TOPOLOGY_REQUIRED: topology.required,
-                membership.TOPOLOGY_PREFERRED: topology.preferred,
-            }
-            annotations |= {key: label for key, label in wanted.items() if label}
+        if (topology := self._spec.topology) and topology.required:
+            annotations[membership.TOPOLOGY_REQUIRED] = topology.required
+        elif topology and topology.preferred:
+            annotations[membership.TOPOLOGY_PREFERRED] = topology.preferred
         owner = msgspec.to_builtins(gang.reference)
         return {
             "name": pod_name(gang, rank),

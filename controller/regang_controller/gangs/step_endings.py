@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from regang.api import attempts, names
+from regang.api import attempts, names, pod_metadata
 from regang.api.gang import MAX_SIZE, Cause
 from regang.kube import reshaped
 from regang.kube.meta import Key
@@ -35,6 +35,16 @@ def size_of(pod: Pod) -> int:
 
 
 def bad_size(members: list[Pod], now: float) -> Cause | None:
+    """Why the gang's declaration is wrong: its size, or any other key under `regang.io/`."""
+    # Our scheduler binds no pod with a mistake, so a later one does not end a gang that runs.
+    unchecked = [
+        pod
+        for pod in members
+        if not (pod.spec.node_name and pod.spec.scheduler_name == names.SCHEDULER)
+    ]
+    if mistake := pod_metadata.mistake_among(unchecked):
+        message = f"gang {members[0].metadata.labels[names.GANG]}: {mistake}"
+        return Cause(at=int(now), infrastructure=False, rule="gang-metadata", message=message)
     if not (pod := next((each for each in members if not size_of(each)), None)):
         return None
     labels = pod.metadata.labels

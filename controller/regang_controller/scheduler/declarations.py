@@ -1,6 +1,5 @@
 """Every way of declaring a gang, read into one type."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from regang.api import membership, names
+from regang.api import membership, names, pod_metadata
+from regang.api.durations import argo_seconds
 from regang.api.membership import GangKey, Source
 from regang.kube.meta import Object, Slim
 from regang.kube.pods import Pod
@@ -71,6 +71,16 @@ class PodGroup(Object):
         return roles if sum(roles.values()) <= self.spec.min_member else {}
 
 
+class _GangStatus(Slim):
+    succeeded_ranks: tuple[int, ...] = ()
+
+
+class GangRecord(Object):
+    """The part of a Gang that says which of its members have succeeded."""
+
+    status: _GangStatus = msgspec.field(default_factory=_GangStatus)
+
+
 @dataclass(frozen=True, slots=True)
 class Declaration:
     minimum: int = 1
@@ -85,21 +95,35 @@ _ALONE = Declaration()
 _NAMELESS = Obstacle(UNSUPPORTED, f"the pod has {names.GANG_SIZE} but lacks the label {names.GANG}")
 
 
-def declare(key: GangKey, pods: Collection[Pod], group: PodGroup | None) -> Declaration | Obstacle:
-    """From the gang's unfinished members and, if it has one, its PodGroup."""
-    if key.source is Source.ALONE:
-        return _NAMELESS if any(map(_sized, pods)) else _ALONE
+def declare(
+    key: GangKey, pods: Collection[Pod], group: PodGroup | None, succeeded: int = 0
+) -> Declaration | Obstacle:
+    """From the gang's unfinished members and, if it has one, its PodGroup.
+
+    `succeeded` is the number of successes that its Gang has on record, if it has a Gang.
+    """
+    # A steered retry never asked for this scheduler, and must start as it would with its own.
+    if key.source is Source.ALONE and any(names.STEERED in pod.metadata.labels for pod in pods):
+        return _ALONE
+    if mistake := pod_metadata.mistake_among([pod for pod in pods if not pod.spec.node_name]):
+        return Obstacle(UNSUPPORTED, mistake)
     try:
         topology = _topology(pods)
-        if key.source is Source.LABELS:
-            declared = Declaration(_size(pods), {}, topology, _timeout(pods))
+        if key.source is Source.ALONE:
+            if any(names.GANG_SIZE in pod.metadata.labels for pod in pods):
+                return _NAMELESS
+            declared = Declaration(1, {}, topology, _timeout(pods))
+        elif key.source is Source.LABELS:
+            # A full count would mean that a new run begins, but a Gang runs only once.
+            size = _size(pods)
+            declared = Declaration(size, {}, topology, _timeout(pods), min(succeeded, size - 1))
         elif group is None:
             api = POD_GROUPS[key.source].api_version
             return Obstacle(WAITING_FOR_GANG, f"its PodGroup ({api}) does not exist")
         else:
             _refuse_unmodelled(group.spec)
-            roles, succeeded = group.roles, group.status.succeeded
-            declared = Declaration(group.minimum, roles, topology, _timeout(pods), succeeded)
+            roles, done = group.roles, group.status.succeeded
+            declared = Declaration(group.minimum, roles, topology, _timeout(pods), done)
         if (size := max(declared.minimum, len(pods))) > LARGEST_GANG:
             raise ValueError(f"{size} pods are more than the limit of {LARGEST_GANG}")
     except ValueError as error:
@@ -140,11 +164,6 @@ def _annotation(pods: Collection[Pod], key: str) -> str | None:
     return _agreed({pod.metadata.annotations.get(key) for pod in pods}, key)
 
 
-def _sized(pod: Pod) -> bool:
-    labels = pod.metadata.labels
-    return names.GANG_SIZE in labels and names.STEERED not in labels
-
-
 def _size(pods: Collection[Pod]) -> int:
     size = _agreed({pod.metadata.labels.get(names.GANG_SIZE) for pod in pods}, names.GANG_SIZE)
     if size is None:
@@ -163,14 +182,7 @@ def _topology(pods: Collection[Pod]) -> Topology | None:
 
 
 def _timeout(pods: Collection[Pod]) -> float | None:
-    if (text := _annotation(pods, membership.SCHEDULE_TIMEOUT)) is None:
-        return None
-    seconds = float(text) if text.replace(".", "", 1).isdecimal() else math.nan
-    if not 0 < seconds < 2**31:
-        raise ValueError(
-            f"{membership.SCHEDULE_TIMEOUT} must be seconds above 0, not {text[:63]!r}"
-        )
-    return seconds
+    return argo_seconds(_annotation(pods, membership.SCHEDULE_TIMEOUT) or "")
 
 
 def _refuse_unmodelled(spec: PodGroupSpec) -> None:
