@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from regang.api import attempts
+from regang.api import attempts, pod_metadata
 from regang.kube import reshaped
 from regang.kube.meta import epoch
 from regang.kube.pods import ContainerStatus, Pod, Terminated
@@ -17,6 +17,8 @@ NOT_STARTED = ("StartError", "ContainerCannotRun")
 
 _EXECUTORS = ("init", "wait", "supervisor")
 _SUPERVISOR_FAILED = 65
+# The kubelet's reasons for a pod whose running containers it has stopped.
+_STOPPED_BY_KUBELET = ("Evicted", "Preempting", "Terminated")
 
 
 class Exit(msgspec.Struct, frozen=True, gc=False):
@@ -91,9 +93,53 @@ def succeeded(pod: Pod, container: str) -> bool:
 
 
 def has_succeeded(pod: Pod) -> bool:
-    """Argo kills a step's sidecars once main has succeeded. Only the pod then reads Failed."""
-    if pod.status.phase == "Succeeded":
+    """Whether the pod has done its work, as whoever made it reads that.
+
+    A program that traps SIGTERM exits 0 halfway through, which is no success.
+    """
+    if pod.owner("Gang"):
+        return _member_has_succeeded(pod)
+    if _is_disrupted(pod) and _deleted_before(pod, last_finish(pod)):
+        return False
+    return pod.status.phase == "Succeeded" or _only_sidecars_were_killed(pod)
+
+
+def _member_has_succeeded(pod: Pod) -> bool:
+    """A Gang's member is done when `main` exits 0, whatever its sidecars or its phase do next."""
+    every = pod.status.container_statuses
+    main = [each for each in every if each.name == "main"]
+    if not (succeeded(pod, "main") if main else pod.finished and all_succeeded(pod)):
+        return pod.status.phase == "Succeeded" and not every
+    ends = (each.state.terminated for each in main or every)
+    done_at = max((epoch(end.finished_at) for end in ends if end and end.finished_at), default=None)
+    if pod.status.reason in _STOPPED_BY_KUBELET or _deleted_before(pod, done_at):
+        return False
+    # We stop a finished member's sidecars by its deadline, and the pod then reads Failed.
+    if (
+        pod.status.reason != "DeadlineExceeded"
+        or pod_metadata.STOPPED_FOR in pod.metadata.annotations
+    ):
         return True
+    started, allowed = pod.status.start_time, pod.spec.active_deadline_seconds
+    return bool(done_at and started and allowed and done_at < epoch(started) + allowed)
+
+
+def _is_disrupted(pod: Pod) -> bool:
+    target = pod.condition("DisruptionTarget")
+    return target is not None and target.status == "True"
+
+
+def _deleted_before(pod: Pod, done_at: float | None) -> bool:
+    """Times are whole seconds. In a tie, the deletion is taken to have come first."""
+    meta = pod.metadata
+    if not meta.deletion_timestamp:
+        return False
+    began = epoch(meta.deletion_timestamp) - (meta.deletion_grace_period_seconds or 0)
+    return done_at is None or began <= done_at
+
+
+def _only_sidecars_were_killed(pod: Pod) -> bool:
+    """Argo kills a step's sidecars once main has succeeded. Only the pod then reads Failed."""
     if not (attempts.is_step(pod) and succeeded(pod, "main")) or pod.status.message:
         return False
     ends = exits(pod)

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from regang.api.gang import Cause, GangSpec, GangStatus, Phase
+from regang.api.pod_metadata import STOPPED_FOR
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
-from regang.verdict import classify
+from regang.verdict import has_succeeded
 from regang_controller.gangs import causes, members
 from regang_controller.gangs.phase import Counts, decide
 
@@ -27,7 +28,8 @@ def observe(spec: GangSpec, status: GangStatus, pods: Mapping[int, Pod], now: fl
     for rank, pod in pods.items():
         if rank in succeeded or rank in failed or rank >= spec.size:
             continue
-        if _has_succeeded(pod):
+        # A finished member is stopped only once it is on record, so any other was cut short.
+        if has_succeeded(pod) and STOPPED_FOR not in pod.metadata.annotations:
             succeeded.add(rank)
             if rank == (spec.deciding_ranks or [0])[0]:
                 result = _last_words(pod)
@@ -84,16 +86,6 @@ def _phase(
         return Phase.FAILED
     phase = decide(counts, previous)
     return Phase.RUNNING if deciding and phase == Phase.SUCCEEDED else phase
-
-
-def _has_succeeded(pod: Pod) -> bool:
-    if pod.status.phase == "Failed":
-        # A restarted kubelet can relabel a pod whose work was done.
-        return classify(pod) is None
-    # As in Argo, sidecars that outlive `main` do not hold a member open.
-    main = next((each for each in pod.status.container_statuses if each.name == "main"), None)
-    done = main is not None and main.state.terminated and not main.state.terminated.exit_code
-    return bool(done or pod.status.phase == "Succeeded") and not causes.has_failed(pod)
 
 
 def _last_words(pod: Pod) -> str:

@@ -77,7 +77,7 @@ class Gang:
         self.members.add(meta.uid)
         if pod.finished or meta.deletion_timestamp:
             self.deactivate(meta.uid)
-            if pod.finished and has_succeeded(pod):
+            if has_succeeded(pod):
                 self._note_success(pod)
         else:
             if (before := self.active.get(meta.uid)) and not before.spec.node_name:

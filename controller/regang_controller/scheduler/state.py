@@ -6,7 +6,7 @@ from regang.api.membership import GangKey, Source, scheduling_key
 from regang.kube.pods import Pod
 from regang_controller.cluster import Term
 from regang_controller.scheduler.binder import Binder
-from regang_controller.scheduler.declarations import PodGroup
+from regang_controller.scheduler.declarations import GangRecord, PodGroup
 from regang_controller.scheduler.endings import Endings
 from regang_controller.scheduler.fair_queue import FairQueue
 from regang_controller.scheduler.gang import Gang
@@ -36,6 +36,8 @@ class State:
         self.reservations = Reservations(self.snapshot, self.holds, self.inbox, self.settings)
         self.gangs: dict[GangKey, Gang] = {}
         self.groups: dict[GangKey, PodGroup] = {}
+        self.succeeded: dict[str, int] = {}
+        """By a Gang's uid: how many members it has on record as having succeeded."""
         self.strays = Strays()
         self.rivals = Rivals()
         self.retries: dict[Gang, None] = {}
@@ -97,6 +99,13 @@ class State:
         if (gang := self.gangs.get(key)) and not (old and new and old.spec == new.spec):
             gang.version += 1
             self.wake(gang)
+
+    def on_record(self, old: GangRecord | None, new: GangRecord | None) -> None:
+        """No gang need wake for this: the turn that would end it as half bound reads it first."""
+        if old:
+            self.succeeded.pop(old.metadata.uid, None)
+        if new and new.status.succeeded_ranks:
+            self.succeeded[new.metadata.uid] = len(new.status.succeeded_ranks)
 
     def wake(self, gang: Gang) -> None:
         if self.gangs.get(gang.key) is gang:

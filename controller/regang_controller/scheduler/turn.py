@@ -55,7 +55,8 @@ class Turn:
             state.settle(gang)
             return
         state.reservations.review(gang, self._now)
-        declared = declarations.declare(gang.key, gang.active.values(), state.groups.get(gang.key))
+        group, succeeded = state.groups.get(gang.key), state.succeeded.get(gang.key.owner, 0)
+        declared = declarations.declare(gang.key, gang.active.values(), group, succeeded)
         if isinstance(declared, Obstacle):
             self._obstructed(declared)
         else:

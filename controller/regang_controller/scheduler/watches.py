@@ -9,10 +9,10 @@ from regang.kube.cache import Cache
 from regang.kube.meta import Object
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
-from regang.kube.resources import Resource
+from regang.kube.resources import GANGS, Resource
 from regang_controller.cluster import Cluster
 from regang_controller.health.standing import standing
-from regang_controller.scheduler.declarations import POD_GROUPS, PodGroup
+from regang_controller.scheduler.declarations import POD_GROUPS, GangRecord, PodGroup
 from regang_controller.scheduler.planning import storage
 from regang_controller.scheduler.planning.table import Facts
 from regang_controller.scheduler.planning.victims import DisruptionBudget
@@ -39,10 +39,16 @@ class Watches:
         client = cluster.client
         self._storage = [Cache(client, kind.path(), into) for kind, into in _STORAGE.items()]
         self._budgets = Cache(client, _BUDGETS.path(), DisruptionBudget)
+        self._gangs = Cache(client, GANGS.path(), GangRecord)
         self.groups = {
             source: Cache(client, kind.path(), PodGroup) for source, kind in POD_GROUPS.items()
         }
-        self.caches: list[Cache[Any]] = [*self._storage, self._budgets, *self.groups.values()]
+        self.caches: list[Cache[Any]] = [
+            *self._storage,
+            self._budgets,
+            self._gangs,
+            *self.groups.values(),
+        ]
         """Those that only the leader needs."""
 
     @contextlib.contextmanager
@@ -57,6 +63,7 @@ class Watches:
                 (cache, functools.partial(post, state.on_group, source))
                 for source, cache in self.groups.items()
             ),
+            (self._gangs, functools.partial(post, state.on_record)),
             (cluster.pods, functools.partial(_on_pod, state)),
         ]
         with contextlib.ExitStack() as subscriptions:
