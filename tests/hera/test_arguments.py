@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 TAG = "{{workflow.parameters.x}}"
 PROBE = models.Probe(exec=models.ExecAction(command=["ok"]))
 SIDECAR = UserContainer(name="side", image="proxy")
+CACHE = {"name": "cache", "key": "k"}
 # For each of Hera's arguments, a value that is not its default.
 SAMPLES = {
     "active_deadline_seconds": 60,
@@ -45,7 +46,7 @@ SAMPLES = {
     "labels": {"a": "b"},
     "lifecycle": models.Lifecycle(pre_stop=models.LifecycleHandler()),
     "liveness_probe": PROBE,
-    "memoize": models.Memoize(key="k", max_age="1h", cache={"config_map": {"name": "c"}}),
+    "memoize": models.Memoize(key="k", max_age="1h", cache={"config_map": CACHE}),
     "metrics": [models.Prometheus(name="runs", help="Runs.")],
     "name": "other",
     "node_selector": {"a": "b"},
