@@ -96,7 +96,7 @@ def _act(stage: Workspace, case: dict, pod: dict) -> None:
     deleted = "deletionTimestamp" in case["pod"]["metadata"]
     dead = deleted and status["phase"] == "Running"
     if dead:
-        stage.nodes.kill(node)
+        stage.nodes.kill(node, lag=0)
     if deleted:
         stage.api.patch(
             "Pod", name, {"status": {"conditions": target}}, sub="status", style="strategic"

@@ -369,6 +369,9 @@ spec:
               result:
                 type: string
                 description: Rank 0's termination message.
+              rerun:
+                type: boolean
+                description: Whether defaultRetry has the step run again, as a new Gang.
             type: object
         required:
         - spec
@@ -416,7 +419,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch, delete]
-  # End the pods of a node that has been fenced.
+  # End the pods of a fenced node, and those whose end the status webhook has held.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -439,14 +442,19 @@ rules:
   - apiGroups: [regang.io]
     resources: [clusterretrypolicies/status]
     verbs: [patch]
-  # Find the retry strategy that governs a step, and whether defaultRetry would override an author's.
+  # Find the retry strategy that governs a step, and whether its author opts out of defaultRetry.
   - apiGroups: [argoproj.io]
     resources: [workflows, workflowtemplates, clusterworkflowtemplates]
     verbs: [get]
-  # Close the result that a dead `wait` container left open, which would block the retry.
+  # Count defaultRetry's reruns, in one annotation.
+  - apiGroups: [argoproj.io]
+    resources: [workflows]
+    verbs: [patch]
+  # Close the result that a dead `wait` container left open, which would block the retry, and delete
+  # the result of a pod that defaultRetry runs again.
   - apiGroups: [argoproj.io]
     resources: [workflowtaskresults]
-    verbs: [get, patch]
+    verbs: [get, patch, delete]
   # Fill in our own webhook configuration, and delete it on removal.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -520,11 +528,6 @@ rules:
   - apiGroups: [""]
     resources: [services, resourcequotas]
     verbs: [list, watch]
-  # Argo's own settings can forbid defaultRetry's strategy, or supply one.
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: ["workflow-controller-configmap"]
-    verbs: [get]
 ---
 # Argo's own role lacks this. Without it Argo keeps finished plugin steps in the task set, where
 # `argo retry` finds their stale results and a backoff never ends.
@@ -693,7 +696,6 @@ spec:
             - --host=$(POD_IP)
             - --port=10250
             - --metrics-port=8080
-            - --argo-configmap=argo/workflow-controller-configmap
           env:
             - name: POD_IP
               valueFrom:

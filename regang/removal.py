@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable
 
 from regang.api import health, names
-from regang.kube import resources
+from regang.kube import reshaped, resources
 from regang.kube.client import Client, tolerating
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 from regang.recreation import recreate
+from regang.restoration import restore_status
 
 # Longer than the API server and the controller need to notice that the webhooks are gone.
 _SETTLE = 1.0
@@ -31,6 +32,8 @@ async def uninstall(client: Client, say: Callable[[str], None]) -> None:
             # A schedulerName cannot be changed.
             if await recreate(client, pod):
                 say(f"handed {'/'.join(pod.key)} back to kube-scheduler")
+    for pod in await _reshaped_pods(client):
+        await restore_status(client, pod)
     say("Argo now behaves as stock; the controller can be deleted")
 
 
@@ -47,3 +50,9 @@ async def _waiting_retries(client: Client) -> list[Pod]:
     }
     pods = await client.list(resources.PODS.path(), Pod, params=steered)
     return [pod for pod in pods if not pod.metadata.deletion_timestamp]
+
+
+async def _reshaped_pods(client: Client) -> list[Pod]:
+    """Returns the pods that Argo is done with, and whose status still has our entries."""
+    done = {"labelSelector": f"{names.ARGO_COMPLETED}=true", "fieldSelector": "status.phase=Failed"}
+    return list(filter(reshaped.mark, await client.list(resources.PODS.path(), Pod, params=done)))

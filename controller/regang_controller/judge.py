@@ -5,14 +5,15 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from cachetools import FIFOCache
+import msgspec
+from cachetools import TTLCache
 
 from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
 from regang.kube.retrying import insisting
-from regang.verdict import Verdict, classify, log_containers
+from regang.verdict import Verdict, classify, log_containers, was_interrupted
 from regang_controller.policy import Policies
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,8 @@ _READ_BYTES = 4 << 20
 # A followed log ends only with its container, so no false status gets a running one read.
 _TAIL = {"tailLines": "300", "limitBytes": str(_READ_BYTES), "follow": "true"}
 _KEPT_BYTES = 64 << 10
-_REMEMBERED = 256
+_REMEMBERED_BYTES = 32 << 20
+_REMEMBERED_FOR = 900
 _VOLCANO_EVICTS = "Evict"
 
 
@@ -34,7 +36,9 @@ class Judge:
         self._clock = clock
         self._evicted: set[str] = set()
         # Logs and not verdicts are kept, so that no call to the webhook can plant a conclusion.
-        self._tails: FIFOCache[tuple[str, str], str] = FIFOCache(_REMEMBERED)
+        self._tails: TTLCache[tuple[str, str], str] = TTLCache(
+            _REMEMBERED_BYTES, _REMEMBERED_FOR, getsizeof=lambda tail: len(tail) + 1024
+        )
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         """Volcano marks its victim in the Ready condition, which the kubelet soon overwrites."""
@@ -56,18 +60,25 @@ class Judge:
     def without_logs(self, pod: Pod) -> Verdict | None:
         return self._classify(pod, {})
 
-    async def verdict(self, pod: Pod) -> Verdict | None:
+    def unread(self, pod: Pod) -> list[str]:
+        """Returns the containers whose logs could change the verdict, and have not been read."""
         containers = log_containers(pod, self._policies.current.rules)
-        unread = [name for name in containers if (pod.metadata.uid, name) not in self._tails]
+        return [name for name in containers if (pod.metadata.uid, name) not in self._tails]
+
+    async def verdict(self, pod: Pod, *, within: float = _LOG_DEADLINE) -> Verdict | None:
+        unread = self.unread(pod)
         if unread:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOG_DEADLINE):
+                async with asyncio.timeout(within):
                     await asyncio.gather(*(self._read(pod, name) for name in unread))
         return self.known(pod)
 
     def _classify(self, pod: Pod, tails: dict[str, str]) -> Verdict | None:
         rules = self._policies.current.rules
         events = [(_VOLCANO_EVICTS, "")] if pod.metadata.uid in self._evicted else []
+        if pod.status.phase == "Succeeded" and was_interrupted(pod):
+            failed = msgspec.structs.replace(pod.status, phase="Failed")
+            pod = msgspec.structs.replace(pod, status=failed)
         return classify(pod, now=self._clock(), logs=tails, rules=rules, events=events)
 
     async def _read(self, pod: Pod, container: str) -> None:

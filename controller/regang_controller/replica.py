@@ -25,6 +25,8 @@ from regang_controller.election import Election
 from regang_controller.events import Recorder
 from regang_controller.failures.fenced import FencedPods
 from regang_controller.failures.recording import Failures
+from regang_controller.failures.rerunning import Rerunner
+from regang_controller.failures.restoring import StatusRestorer
 from regang_controller.failures.wedged import WedgedPods
 from regang_controller.gangs import loop as gangs
 from regang_controller.health.avoidance import Avoidance
@@ -68,7 +70,7 @@ class _Replica:
         self.election = Election(client, settings.namespace)
         self.identity = Identity(cluster)
         self.registrar = Registrar(cluster, self.identity)
-        self.prospects = Prospects(client)
+        self.prospects = Prospects(client, cluster.policies)
         self.witnesses = Witnesses(cluster)
         self.returned = Returned()
         self.ready = asyncio.Event()
@@ -138,6 +140,8 @@ class _Replica:
                 Failures(term, self.prospects, self.witnesses, health).run(),
                 WedgedPods(term, self.witnesses, health).run(),
                 FencedPods(term, self.prospects).run(),
+                Rerunner(term).run(),
+                StatusRestorer(term).run(),
                 scheduler.run(term),
                 gangs.run(term),
                 self.registrar.maintain(term),

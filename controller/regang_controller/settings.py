@@ -43,7 +43,7 @@ def parse(arguments: Sequence[str] | None = None) -> Settings:
     flag("port", "PORT", "the webhooks' port", int)
     flag("metrics-port", "PORT", "the port of /metrics, /healthz and /readyz", int)
     flag("webhook-url", "URL", "outside the cluster: the base URL to register for the webhooks")
-    flag("argo-configmap", "NS/NAME", "Argo's configuration, which defaultRetry must agree with")
+    flag("argo-configmap", "NS/NAME", "has no effect")
     flag("reserve-after", "SECONDS", "the wait after which a gang gets a reservation", float)
     flag("reserve-for", "SECONDS", "how long a reservation lasts", float)
     flag("half-bound-timeout", "SECONDS", "the time to complete a half-bound gang", float)

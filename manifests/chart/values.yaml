@@ -29,9 +29,10 @@ controller:
 
 argo:
   namespace: argo
-  # The workflow controller's ServiceAccount and ConfigMap. Argo's Helm chart names them otherwise.
+  # The workflow controller's ServiceAccount. Argo's Helm chart names it otherwise.
   serviceAccount: argo
-  configMap: workflow-controller-configmap
+  # Has no effect. `helm upgrade --reuse-values` passes it on from release 0.1.0.
+  configMap: ""
 
 plugin:
   # The namespaces whose workflows may use gangs. Never Argo's own, unless it is the only one in use.

@@ -48,6 +48,7 @@ class Executor:
         self._api = api
         self._watch: Watch | None = None
         self._followed: dict[str, _Followed] = {}
+        self._reruns: dict[gang.StepId, int] = {}
         self._look_ups = asyncio.Semaphore(_LOOK_UPS_AT_ONCE)
 
     async def close(self) -> None:
@@ -58,6 +59,7 @@ class Executor:
 
     async def execute(self, call: Call, body: msgspec.Raw) -> Reply:
         step = Step(call, body)
+        step.reruns = self._reruns.get(step.id, 0)
         followed = self._followed.get(step.gang_name)
         if followed and self._watch and (seen := self._watch.unfinished.get(step.gang_name)):
             followed.phase = seen.phase
@@ -106,6 +108,9 @@ class Executor:
         status = GangStatus(**{k: v for k, v in (stored.status or {}).items() if k in known})
         if status.phase.final:
             self._followed.pop(name, None)
+            if status.rerun:
+                step.reruns = self._reruns[step.id] = step.reruns + 1
+                return await self._look_up(step)
             return final_reply(status, in_loop=step.id.in_loop)
         progress = Progress(status.phase, status.message) if stored.status else Progress()
         return self._follow(step, run, progress)

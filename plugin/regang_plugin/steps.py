@@ -48,8 +48,14 @@ class Step:
             raise Refusal(_BAD_ID)
         self.id = parsed
         self._id_text = text
-        digest = hashlib.sha256(f"{self.workflow.uid}/{text}".encode()).hexdigest()
-        self.gang_name = f"{self.workflow.name[:40].rstrip('.-')}-{digest[:12]}"
+        self.reruns = 0
+        """How many of the step's Gangs defaultRetry has replaced."""
+
+    @property
+    def gang_name(self) -> str:
+        digest = hashlib.sha256(f"{self.workflow.uid}/{self._id_text}".encode()).hexdigest()
+        name = f"{self.workflow.name[:40].rstrip('.-')}-{digest[:12]}"
+        return f"{name}-rerun{self.reruns}" if self.reruns else name
 
     def spec(self) -> GangSpec:
         body = _decode(self._body, dict[str, Any])
@@ -79,6 +85,8 @@ class Step:
             _check_inherited_metadata(role.template.get("metadata") or {})
 
         annotations = {gang.ID: self._id_text, gang.RUN: workflow.status.started_at or ""}
+        if self.reruns:
+            annotations[names.RERUN] = str(self.reruns)
         if timeout := template.get("timeout"):
             if (limit := argo_seconds(str(timeout))) is None:
                 raise Refusal("timeout: write a duration such as 90s, 10m or 1h30m")

@@ -187,6 +187,9 @@ class GangStatus(Model):
     )
     cause: Cause | None = Field(default=None, description="The failure that came first.")
     result: str | None = Field(default=None, description="Rank 0's termination message.")
+    rerun: bool | None = Field(
+        default=None, description="Whether defaultRetry has the step run again, as a new Gang."
+    )
 
 
 COLUMNS: list[dict[str, Any]] = [

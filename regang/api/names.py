@@ -23,6 +23,17 @@ PROBE = "regang.io/probe"
 VERDICT = "regang.io/verdict"
 OUTCOME = "regang.io/outcome"
 HEALTH = "regang.io/health"
+# On a member that was told to stop: the failure that seemed to have come first at that moment.
+STOPPED_FOR = "regang.io/stopped-for"
+# On a member of a gang of steps: the final decision on which failure came first.
+GANG_CAUSE = "regang.io/gang-cause"
+# On a Workflow: how often defaultRetry has run each step again.
+RERUNS = "regang.io/reruns"
+# On a Gang that defaultRetry started: how many Gangs of the same step came before it.
+RERUN = "regang.io/rerun"
+
+# The condition of a pod whose end the status webhook holds back.
+HELD = "regang.io/Held"
 
 # The `status.reason` of a member that was stopped before it had a node.
 GANG_ENDED = "GangEnded"

@@ -10,7 +10,6 @@ from regang.kube.meta import Object
 
 PREFIX = f"{names.GROUP}/"
 RANK = "regang.io/rank"
-STOPPED_FOR = "regang.io/stopped-for"
 
 Items = Iterable[tuple[str, str]]
 
@@ -49,11 +48,10 @@ _BY_REGANG = {
     "annotation": {
         names.OUTCOME,
         names.VERDICT,
-        STOPPED_FOR,
-        "regang.io/gang-cause",
+        names.STOPPED_FOR,
+        names.GANG_CAUSE,
         "regang.io/hostfile",
         "regang.io/pod-gc",
-        "regang.io/rerun",
     },
 }
 KNOWN = frozenset().union(*_BY_USERS.values(), *_BY_REGANG.values())

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from regang.kube.meta import Condition, Object, Slim
+from regang.kube.meta import Condition, Object, Slim, epoch
 from regang.kube.podspec import Container, PodSpec, Quantities, Resources
 
 
@@ -74,6 +74,14 @@ class Pod(Object):
     @property
     def awaits_node(self) -> bool:
         return not (self.spec.node_name or self.finished or self.metadata.deletion_timestamp)
+
+    @property
+    def deleted_at(self) -> float | None:
+        """When the pod's deletion was asked for, which is when its containers get SIGTERM."""
+        meta = self.metadata
+        if meta.deletion_timestamp is None:
+            return None
+        return epoch(meta.deletion_timestamp) - (meta.deletion_grace_period_seconds or 0)
 
     def condition(self, kind: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == kind), None)

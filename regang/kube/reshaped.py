@@ -7,6 +7,7 @@ and the finish time from which Argo counts its backoff.
 
 import msgspec
 
+from regang.kube import held
 from regang.kube.pods import Pod, Waiting
 
 # The API server compares statuses by name, and these cannot clash: no container name has a dot.
@@ -24,6 +25,10 @@ def mark(pod: Pod) -> Waiting | None:
 
 def original(pod: Pod) -> Pod:
     """The pod as its kubelet described it."""
+    if held.reason(pod):
+        # Only failures are held, among which is an exit 0 in answer to a drain.
+        failed = msgspec.structs.replace(pod.status, phase="Failed")
+        return msgspec.structs.replace(pod, status=failed)
     if mark(pod) is None:
         return pod
     status = pod.status

@@ -1,6 +1,7 @@
 """Whose fault a pod's failure is. Pure: no I/O, and no clock of its own."""
 
 from regang.verdict.containers import has_succeeded, never_started
+from regang.verdict.disruptions import was_interrupted
 from regang.verdict.judging import classify, failed_at, log_containers
 from regang.verdict.model import Evidence, Verdict
 
@@ -12,4 +13,5 @@ __all__ = [
     "has_succeeded",
     "log_containers",
     "never_started",
+    "was_interrupted",
 ]

@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from regang.api import attempts, pod_metadata
+from regang.api import attempts, names
 from regang.kube import reshaped
 from regang.kube.meta import epoch
 from regang.kube.pods import ContainerStatus, Pod, Terminated
@@ -99,7 +99,7 @@ def has_succeeded(pod: Pod) -> bool:
     """
     if pod.owner("Gang"):
         return _member_has_succeeded(pod)
-    if _is_disrupted(pod) and _deleted_before(pod, last_finish(pod)):
+    if _is_disrupted(pod) and _deleted_before(pod, work_finished_at(pod)):
         return False
     return pod.status.phase == "Succeeded" or _only_sidecars_were_killed(pod)
 
@@ -110,15 +110,11 @@ def _member_has_succeeded(pod: Pod) -> bool:
     main = [each for each in every if each.name == "main"]
     if not (succeeded(pod, "main") if main else pod.finished and all_succeeded(pod)):
         return pod.status.phase == "Succeeded" and not every
-    ends = (each.state.terminated for each in main or every)
-    done_at = max((epoch(end.finished_at) for end in ends if end and end.finished_at), default=None)
+    done_at = work_finished_at(pod)
     if pod.status.reason in _STOPPED_BY_KUBELET or _deleted_before(pod, done_at):
         return False
     # We stop a finished member's sidecars by its deadline, and the pod then reads Failed.
-    if (
-        pod.status.reason != "DeadlineExceeded"
-        or pod_metadata.STOPPED_FOR in pod.metadata.annotations
-    ):
+    if pod.status.reason != "DeadlineExceeded" or names.STOPPED_FOR in pod.metadata.annotations:
         return True
     started, allowed = pod.status.start_time, pod.spec.active_deadline_seconds
     return bool(done_at and started and allowed and done_at < epoch(started) + allowed)
@@ -131,11 +127,8 @@ def _is_disrupted(pod: Pod) -> bool:
 
 def _deleted_before(pod: Pod, done_at: float | None) -> bool:
     """Times are whole seconds. In a tie, the deletion is taken to have come first."""
-    meta = pod.metadata
-    if not meta.deletion_timestamp:
-        return False
-    began = epoch(meta.deletion_timestamp) - (meta.deletion_grace_period_seconds or 0)
-    return done_at is None or began <= done_at
+    began = pod.deleted_at
+    return began is not None and (done_at is None or began <= done_at)
 
 
 def _only_sidecars_were_killed(pod: Pod) -> bool:
@@ -185,3 +178,11 @@ def _unhealthy_device(status: ContainerStatus) -> str | None:
         if any(device.health == "Unhealthy" for device in devices.resources):
             return devices.name
     return None
+
+
+def work_finished_at(pod: Pod) -> float | None:
+    """Returns when `main` exited or, with no `main`, the last of the workload's containers."""
+    own = [each for each in pod.status.container_statuses if not _is_executor(pod, each.name)]
+    ends = [each.state.terminated for each in [s for s in own if s.name == "main"] or own]
+    times = [epoch(end.finished_at) for end in ends if end and end.finished_at]
+    return max(times) if times and len(times) == len(ends) else None

@@ -62,6 +62,26 @@ def preceded_by(disruption: Disruption, first: Exit, pod: Pod) -> bool:
     return first.at < disruption.at - margin
 
 
+def was_interrupted(pod: Pod) -> bool:
+    """Returns whether a workload that exited 0 did so because the platform told it to stop.
+
+    A program that saves its state on SIGTERM exits 0 halfway through its work.
+    """
+    found = find(pod, None)
+    if found is None or found.at is None:
+        return False
+    if found.reason == BY_KUBELET:
+        # The kubelet stamps its condition only once the last container is gone.
+        grace = min(pod.spec.termination_grace_period_seconds, _LONGEST_REACTION)
+        signalled_at = found.at - grace - _SKEW
+    elif (deleted_at := pod.deleted_at) is not None:
+        signalled_at = deleted_at
+    else:
+        return False
+    finished_at = containers.work_finished_at(pod)
+    return finished_at is None or finished_at >= signalled_at
+
+
 def _marked(condition: Condition, reason: str) -> Disruption:
     stamp = condition.last_transition_time
     return Disruption(reason, condition.message, epoch(stamp) if stamp else None)
@@ -89,7 +109,5 @@ def _by_another_scheduler(pod: Pod, events: Sequence[tuple[str, str]]) -> Disrup
     evicted = ready is not None and ready.reason == "Evict"
     # The kubelet soon overwrites the Ready condition; Volcano's Event stays.
     if evicted or any(reason == "Evict" for reason, _ in events):
-        grace = pod.metadata.deletion_grace_period_seconds or 0
-        deleted_at = epoch(pod.metadata.deletion_timestamp or "") - grace
-        return Disruption(BY_VOLCANO, ready.message if ready and evicted else "", deleted_at)
+        return Disruption(BY_VOLCANO, ready.message if ready and evicted else "", pod.deleted_at)
     return None

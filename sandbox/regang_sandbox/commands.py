@@ -11,7 +11,7 @@ from rich.console import Console
 from regang_sandbox import session
 from regang_sandbox.api import Api, ApiError
 from regang_sandbox.nodes import fleet
-from regang_sandbox.nodes.faults import ALLOCATABLE_LAG, Fault, Kind
+from regang_sandbox.nodes.faults import ALLOCATABLE_LAG, NODE_MONITOR_LAG, Fault, Kind
 from regang_sandbox.tools import Unavailable
 
 _FAULTS = [kind for kind in get_args(Kind) if kind != "none"]
@@ -48,13 +48,13 @@ def demo() -> None:
 @click.option(
     "--lag",
     type=click.FloatRange(0),
-    default=ALLOCATABLE_LAG,
-    show_default=True,
-    help="Seconds until the node stops advertising the GPUs that it has lost.",
+    help="Seconds until the node's status shows the fault.  "
+    f"[default: {ALLOCATABLE_LAG:g}, or {NODE_MONITOR_LAG:g} for dead]",
 )
-def break_(node: str, fault: Kind, lag: float) -> None:
+def break_(node: str, fault: Kind, lag: float | None) -> None:
     """Give NODE a fault."""
-    Fault(fault, lag).inflict(_connect(node), node)
+    usual = NODE_MONITOR_LAG if fault == "dead" else ALLOCATABLE_LAG
+    Fault(fault, usual if lag is None else lag).inflict(_connect(node), node)
     click.echo(f"{node}: {fault}")
 
 

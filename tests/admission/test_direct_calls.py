@@ -15,7 +15,7 @@ from tests.admission.test_webhooks import exited, step_pod
 from tests.builders import REJECTED
 from tests.workflows import record_of, recorded, webhooks
 
-ROUTES = ["rejections", "failures", "retries", "members", "workflows", "probe"]
+ROUTES = ["rejections", "failures", "retries", "members", "argo-retry", "argo-resubmit", "probe"]
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=8),
     lambda inner: (

@@ -7,7 +7,17 @@ from regang.api import pod_metadata
 
 ROOT = Path(__file__).parents[2]
 # Keys of nodes, Gangs and Leases, and names that are no keys.
-NOT_ON_PODS = {"health", "id", "probe", "run", "synthetic", "timeout", "workflow-uid"}
+NOT_ON_PODS = {
+    "rerun",
+    "reruns",
+    "health",
+    "id",
+    "probe",
+    "run",
+    "synthetic",
+    "timeout",
+    "workflow-uid",
+}
 
 
 @pytest.mark.parametrize(
@@ -25,7 +35,7 @@ NOT_ON_PODS = {"health", "id", "probe", "run", "synthetic", "timeout", "workflow
         ),
         ({}, {"required": "yes"}, '"true" or "false"'),
         ({}, {"topology-required": "zone", "topology-preferred": "rack"}, "remove one"),
-        ({"gang": "a", "gang-size": "2", "steered": "true"}, {"rank": "", "rerun": "1"}, None),
+        ({"gang": "a", "gang-size": "2", "steered": "true"}, {"rank": "", "verdict": "{}"}, None),
         *(({}, {"schedule-timeout": text}, None) for text in ("90", "0.5", "1h30m")),
         ({}, {"topology-required": "nvidia.com/gpu.clique", "topology-preferred": ""}, None),
     ],

@@ -1,4 +1,3 @@
-import asyncio
 import base64
 import gzip
 import json
@@ -10,13 +9,11 @@ from regang.api import attempts
 from regang.api.outcome import Outcome
 from regang.api.policy import DefaultRetry
 from regang.kube.meta import timestamp
-from regang_controller.argo import default_retry, expressions, hazards, retries
-from regang_controller.argo.definitions import Spec, Template, Workflow
-from regang_controller.argo.hazards import Safe
+from regang_controller.argo import expressions, retries
+from regang_controller.argo.definitions import Template, Workflow
 from tests.workflows import ON_ERROR, dag, step, task, workflow
 
 NOW = 1_000_000
-DEFAULT = default_retry.strategy(DefaultRetry(limit=2))
 ON_FAILURE = {"limit": 3}
 
 
@@ -47,7 +44,7 @@ def prospect(name, *templates, status=None, **spec):
     ],
 )
 def test_the_steps_own_strategy(strategy, attempt, outcome):
-    assert prospect(f"wf({attempt})", step(retryStrategy=strategy)).outcome == outcome
+    assert prospect(f"wf({attempt})", step(retryStrategy=strategy)) == outcome
 
 
 def steps_of(name, **more):
@@ -123,7 +120,7 @@ def steps_of(name, **more):
     ],
 )
 def test_the_nearest_strategy_decides(name, templates, spec, outcome):
-    assert prospect(name, *templates, **spec) == retries.Prospect(outcome)
+    assert prospect(name, *templates, **spec) == outcome
 
 
 def test_a_referenced_template_is_found_once_argo_has_stored_it():
@@ -132,13 +129,13 @@ def test_a_referenced_template_is_found_once_argo_has_stored_it():
         prospect("wf.fit(0).main", outer)
     stored = {"namespaced/lib/inner": dag(task("main"), retryStrategy=ON_ERROR)}
     found = prospect("wf.fit(0).main", outer, status={"storedTemplates": stored})
-    assert found.outcome == Outcome.RESHAPED
+    assert found == Outcome.RESHAPED
 
 
 def test_a_pods_own_strategy_needs_no_workflow():
     own = msgspec.convert(step(retryStrategy=ON_ERROR), Template)
     found = retries.prospect(attempts.levels("wf", "wf(0)"), own, None, NOW)
-    assert found.outcome == Outcome.RESHAPED
+    assert found == Outcome.RESHAPED
 
 
 @pytest.mark.parametrize(
@@ -148,7 +145,7 @@ def test_max_duration_spends_the_retries(began_ago, outcome):
     backoff = {"duration": "10", "factor": 2, "maxDuration": "1m"}
     nodes = {"id": {"name": "wf(0)", "startedAt": timestamp(NOW - began_ago)}}
     template = step(retryStrategy=ON_ERROR | {"backoff": backoff})
-    assert prospect("wf(1)", template, status={"nodes": nodes}).outcome == outcome
+    assert prospect("wf(1)", template, status={"nodes": nodes}) == outcome
 
     packed = base64.b64encode(gzip.compress(json.dumps(nodes).encode())).decode()
     defaults = {"retryStrategy": ON_ERROR | {"backoff": backoff | {"duration": "1"}}}
@@ -156,13 +153,13 @@ def test_max_duration_spends_the_retries(began_ago, outcome):
     found = prospect(
         "wf(1)", template, status={"compressedNodes": packed}, templateDefaults=defaults
     )
-    assert found.outcome == outcome
+    assert found == outcome
 
 
 def test_a_limit_that_cannot_be_worked_out_is_not_taken_for_no_limit():
     template = step(retryStrategy=ON_ERROR | {"limit": "{{=1 + 1}}"})
     nodes = {"id": {"name": "wf(0)"}}
-    assert prospect("wf(0)", template, status={"nodes": nodes}).outcome == Outcome.UNSURE
+    assert prospect("wf(0)", template, status={"nodes": nodes}) == Outcome.UNSURE
 
 
 @pytest.mark.parametrize(
@@ -188,85 +185,16 @@ def test_expressions(expression, holds):
 
 
 @pytest.mark.parametrize(
-    ("authors", "expected"),
+    ("started", "include_started", "daemon", "outcome"),
     [
-        ({}, retries.Prospect(Outcome.RESHAPED, by_default=True)),
-        ({"retryStrategy": ON_FAILURE}, retries.Prospect(Outcome.POLICY)),
-        ({"retryStrategy": ON_ERROR}, retries.Prospect(Outcome.RESHAPED)),
+        (False, False, False, Outcome.RERUN),
+        (False, False, True, Outcome.RERUN),
+        (True, False, False, Outcome.STARTED),
+        (True, True, False, Outcome.RERUN),
+        (True, True, True, Outcome.STARTED),
     ],
 )
-def test_default_retry_yields_to_an_authors_enclosing_strategy(authors, expected):
-    templates = dag(task("main"), **authors), step()
-    assert prospect("wf(0).main(0)", *templates, retryStrategy=DEFAULT) == expected
-
-
-@pytest.mark.parametrize(
-    ("data", "has_default", "references_only"),
-    [
-        ({}, False, False),
-        ({"workflowRestrictions": "templateReferencing: Strict"}, False, True),
-        ({"config": "workflowRestrictions: {templateReferencing: Secure}"}, False, True),
-        ({"workflowDefaults": "spec: {retryStrategy: {limit: 1}}"}, True, False),
-        ({"config": "[not, a, mapping]"}, False, True),
-    ],
-)
-def test_argos_settings(data, has_default, references_only):
-    found = default_retry.read_settings(data)
-    assert bool(found.defaults.retry_strategy) == has_default
-    assert found.references_only == references_only
-
-
-def from_library(name):
-    return {"name": name, "templateRef": {"name": "lib", "template": name}}
-
-
-LIBRARY = workflow(
-    "lib",
-    {"name": "notify", "steps": [[task("post")]]},
-    {"name": "post", "http": {"url": "http://127.0.0.1:1"}},
-    {"name": "tidy", "steps": [[task("main", hooks={"exit": {"template": "main"}})]]},
-    dag(task("main", onExit="main"), name="hooked"),
-    dag(task("main"), name="cached", memoize={"key": "k"}),
-    dag(task("main"), name="locked", synchronization={"mutexes": [{"name": "m"}]}),
-    {"name": "pair", "steps": [[task("main"), task("other", "main", when="a == b")]]},
-    {"name": "needy-pair", "steps": [[task("main"), task("needy")]]},
-    {"name": "choosy-loop", "steps": [[task("main", withItems=[1, 2], when="{{item}} == 1")]]},
-    step(name="needy", inputs={"artifacts": [{"name": "data", "path": "/data"}]}),
-    step(name="impatient", timeout="1m"),
-    step(name="retried", timeout="1m", retryStrategy=ON_ERROR),
-    dag(task("main"), task("again"), name="again"),
-    step(),
-)
-DEADLINE = {"activeDeadlineSeconds": 60}
-
-
-@pytest.mark.parametrize(
-    ("entry", "spec", "defaults", "safe"),
-    [
-        ("again", DEADLINE, {}, Safe.EVERYWHERE),
-        ("tidy", {}, {}, Safe.ON_PODS),
-        ("pair", {}, {}, Safe.EVERYWHERE),
-        ("needy", {}, {}, Safe.EVERYWHERE),
-        ("needy-pair", {}, {}, Safe.ON_PODS),
-        ("choosy-loop", {}, {}, Safe.ON_PODS),
-        ("tidy", DEADLINE, {}, Safe.NOWHERE),
-        ("hooked", {}, {}, Safe.NOWHERE),
-        ("impatient", {}, {}, Safe.NOWHERE),
-        ("cached", {}, {}, Safe.NOWHERE),
-        ("locked", {}, {}, Safe.NOWHERE),
-        ("retried", {}, {}, Safe.EVERYWHERE),
-        ("again", {"templateDefaults": {"timeout": "1m"}}, {}, Safe.NOWHERE),
-        ("{{item}}", {}, {}, Safe.NOWHERE),
-        ("missing", {}, {}, Safe.NOWHERE),
-        ("notify", {"onExit": "main"}, {}, Safe.EVERYWHERE),
-        ("again", {"onExit": "main"}, DEADLINE, Safe.NOWHERE),
-        ("again", {}, {"hooks": {"exit": from_library("notify")}}, Safe.NOWHERE),
-    ],
-)
-def test_workflows_that_a_strategy_would_harm(entry, spec, defaults, safe):
-    async def fetch(reference):
-        return msgspec.convert(LIBRARY, Workflow)
-
-    own = workflow("wf", dag(from_library(entry)), step(), **spec)["spec"]
-    specs = msgspec.convert([own, defaults], list[Spec])
-    assert asyncio.run(hazards.assess(specs, fetch)) == safe
+def test_what_default_retry_covers(started, include_started, daemon, outcome):
+    policy = DefaultRetry(limit=1, include_started=include_started)
+    path, failure = attempts.levels("wf", "wf"), retries.Failure(started=started)
+    assert retries.by_default(path, Template(daemon=daemon), None, policy, failure) == outcome

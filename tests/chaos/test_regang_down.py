@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from benchmarks.chaos.load import gang_workflow
 from benchmarks.chaos.programs import attempt_of
-from regang_controller.gangs.causes import STOPPED_FOR
+from regang.api.names import STOPPED_FOR
 from regang_controller.gangs.wiring import RANK
 from regang_sandbox.nodes import outcomes
 from regang_sandbox.nodes.worker import STOP_SECONDS

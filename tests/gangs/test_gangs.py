@@ -154,7 +154,7 @@ def a_deleted_member_is_an_error_and_is_not_replaced(w):
 def a_silent_node_holds_the_gang_open_and_takes_the_blame(w):
     pods = start(w, template=template(**w.own_nodes(2)))
     dead = pods[1]["spec"]["nodeName"]
-    w.nodes.kill(dead)
+    w.nodes.kill(dead, lag=2)
     w.pods.end(pods[0], PEER_LOST)
 
     status = status_when(w, "g", lambda status: status.get("outcome") == "Error")

@@ -295,7 +295,7 @@ def an_agent_that_is_lost_with_a_member_is_replaced_once_the_node_is_fenced(w):
     submit(w, plugin_step(replicas=1, script=FIRST_TRY_HANGS, retryStrategy=ON_ERROR), **placement)
     lost = running(w, 1)[0]["spec"]["nodeName"]
     argo_shows_running(w)
-    w.nodes.kill(lost)
+    w.nodes.kill(lost, lag=0)
     taints = placement["tolerations"]
     w.nodes.add(f"{lost}-spare", gpus=1, labels=placement["nodeSelector"], taints=taints)
     fence = {"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"}

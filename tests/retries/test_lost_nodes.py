@@ -47,9 +47,9 @@ def test_a_step_whose_node_is_taken_away_is_retried(argo):
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "urgent"}, "spec": urgent}
     )
     argo.nodes.reboot(nodes["rebooted"])
-    argo.nodes.kill(nodes["deleted"])
+    argo.nodes.kill(nodes["deleted"], lag=0)
     argo.nodes.delete(nodes["deleted"])
-    argo.nodes.kill(nodes["fenced"])
+    argo.nodes.kill(nodes["fenced"], lag=0)
     argo.api.patch("Node", nodes["fenced"], {"spec": {"taints": [OUT_OF_SERVICE]}})
     for name, node in nodes.items():
         first, second = steps(argo.finished(name))
@@ -96,7 +96,7 @@ def test_a_drained_pod_that_argo_never_sees_fail_is_retried_and_explained(argo):
 def test_a_silent_node_keeps_its_pod_unless_the_operator_sets_a_timer(argo):
     nodes = running_in_pools(argo, "silent", "marker")
     for node in nodes.values():
-        argo.nodes.kill(node)
+        argo.nodes.kill(node, lag=0)
     argo.api.patch("Node", nodes["marker"], {"spec": {"taints": [OUT_OF_SERVICE]}})
     argo.finished("marker")
     assert phases(argo.api.get("Workflow", "silent")) == ["Running"]

@@ -101,7 +101,7 @@ def test_node_faults_end_the_pods_on_them(kube):
         start(kube, name, node=name)
     kube.pods.running(4)
     boot = kube.api.get("Node", "rebooted")["status"]["nodeInfo"]["bootID"]
-    kube.nodes.kill("dead")
+    kube.nodes.kill("dead", lag=0)
     kube.api.delete("Pod", "dead")
     kube.nodes.shut_down("spot")
     kube.nodes.reboot("rebooted", lag=0)

@@ -14,7 +14,7 @@ from prometheus_client import Histogram
 from regang import probe
 from regang.api import names
 from regang.kube.errors import ApiError
-from regang_controller.admission import entries, reruns, status, steering, workflows
+from regang_controller.admission import entries, reruns, status, steering
 from regang_controller.admission.identity import Identity
 from regang_controller.admission.returned import Returned
 from regang_controller.argo.prospects import Prospects
@@ -69,16 +69,13 @@ def build(
     returned: Returned,
 ) -> FastAPI:
     async def on_status(pod: Json, old: Json) -> None:
-        await status.reshape(cluster, prospects, pod, old)
+        await status.review(cluster, prospects, pod, old)
 
     async def on_retry(pod: Json, _old: Json) -> None:
         steering.steer(cluster, pod, returned, leader_alive=election.leader_alive)
 
     async def on_member(pod: Json, _old: Json) -> None:
         gangs.wire(pod, enforced=cluster.policies.enforces(pod["metadata"]["namespace"]))
-
-    async def on_workflow(workflow: Json, _old: Json) -> None:
-        await workflows.add_default_retry(cluster, workflow)
 
     async def on_argo_retry(workflow: Json, _old: Json) -> None:
         await reruns.retry(cluster, workflow)
@@ -96,7 +93,6 @@ def build(
             "failures": on_status,
             "retries": on_retry,
             "members": on_member,
-            "workflows": on_workflow,
             "probe": on_probe,
             "argo-retry": on_argo_retry,
             "argo-resubmit": on_argo_resubmit,

@@ -8,7 +8,6 @@ from regang.api import names
 from regang.api.policy import PolicySpec
 from regang.kube.reshaped import VERDICT_ENTRY
 from regang_controller.admission.certificates import Authority
-from regang_controller.gangs.causes import STOPPED_FOR
 from regang_controller.settings import Settings
 
 Json = dict[str, Any]
@@ -36,12 +35,18 @@ def _node_name_matches(pattern: str) -> str:
 
 _HAS_MESSAGE = "(has(object.status.message) && object.status.message != '')"
 _WAS_OVER = "(oldObject.status.phase in ['Failed', 'Succeeded'])"
-_FAILING = {
-    "failed": "has(object.status.phase) && object.status.phase == 'Failed'",
-    "new-or-resent": f"!{_WAS_OVER} || {_marked('oldObject')}",
+_DISRUPTED = (
+    "(has(object.metadata.deletionTimestamp) || has(object.status.conditions)"
+    " && object.status.conditions.exists(c, c.type == 'DisruptionTarget' && c.status == 'True'))"
+)
+_ENDING = {
+    "ended-badly": "has(object.status.phase) && (object.status.phase == 'Failed'"
+    f" || object.status.phase == 'Succeeded' && {_DISRUPTED})",
+    "new-or-resent": f"!{_WAS_OVER} || {_marked('oldObject')}"
+    " || oldObject.status.phase == 'Failed' && object.status.phase == 'Succeeded'",
     "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}",
-    "has-a-strategy": _node_name_matches(r"\([0-9]+\)"),
 }
+_HAS_STRATEGY = _node_name_matches(r"\([0-9]+\)")
 _REJECTED = (
     f"{_HAS_MESSAGE}"
     " && (object.status.message.startsWith('Pod was rejected') || has(object.status.reason)"
@@ -51,11 +56,13 @@ _REJECTED = (
 )
 # One such pod that read Failed would cost its step, or its whole gang, the retry that we meant.
 _ENDED_BY_US = (
-    _annotation_matches(STOPPED_FOR, '"infrastructure":true') + " || has(object.status.conditions)"
+    _annotation_matches(names.STOPPED_FOR, '"infrastructure":true')
+    + " || "
+    + _annotation_matches(names.GANG_CAUSE, '"infrastructure":true')
+    + " || has(object.status.conditions)"
     " && object.status.conditions.exists(c, has(c.reason)"
     f" && c.reason.startsWith('{names.ENDED_BY_REGANG}'))"
 )
-_MAY_WAIT = f"!has(object.metadata.deletionTimestamp) && ({_REJECTED} || {_ENDED_BY_US})"
 _ENDED = "has({0}.status) && has({0}.status.phase) && {0}.status.phase in {1}"
 _FINAL_PHASES = "['Succeeded', 'Failed', 'Error']"
 _ARGO_RETRY = {
@@ -65,6 +72,10 @@ _ARGO_RETRY = {
 }
 _MEMOIZED = {"has-nodes": "has(object.status) && has(object.status.nodes)"}
 _RESUBMITTED = {"key": names.ARGO_RESUBMITTED_FROM, "operator": "Exists"}
+_MAY_WAIT = (
+    f"({_HAS_STRATEGY}) && !has(object.metadata.deletionTimestamp)"
+    f" && ({_REJECTED} || {_ENDED_BY_US})"
+)
 _UNFINISHED_STEP = {"matchLabels": {names.ARGO_COMPLETED: "false"}}
 
 
@@ -121,6 +132,9 @@ def desired(
     ]
     if policy.mode == "Observe":
         return entries
+    # defaultRetry covers steps with no strategy, and a rerun has its first pod's name.
+    retry = _node_name_matches("." if policy.default_retry else r"\([1-9][0-9]*\)")
+    may_retry = _node_name_matches(".") if policy.default_retry else _HAS_STRATEGY
     entries += [
         entry(
             "argo-retry",
@@ -139,12 +153,12 @@ def desired(
             objectSelector={"matchExpressions": [_RESUBMITTED]},
             timeoutSeconds=RERUN_TIMEOUT,
         ),
-        entry("retries", "retries", creation, {"retry": _node_name_matches(r"\([1-9][0-9]*\)")}),
+        entry("retries", "retries", creation, {"retry": retry}),
         entry(
             "rejections",
             "rejections",
             status,
-            _FAILING | {"may-wait": _MAY_WAIT},
+            _ENDING | {"may-wait": _MAY_WAIT},
             failurePolicy="Fail" if reachable else "Ignore",
             timeoutSeconds=STATUS_TIMEOUT,
         ),
@@ -152,13 +166,10 @@ def desired(
             "failures",
             "failures",
             status,
-            _FAILING | {"may-not-wait": f"!({_MAY_WAIT})"},
+            _ENDING | {"may-be-retried": may_retry, "may-not-wait": f"!({_MAY_WAIT})"},
             timeoutSeconds=STATUS_TIMEOUT,
         ),
     ]
-    if policy.default_retry:
-        workflows = _rule("CREATE", "argoproj.io/v1alpha1", "workflows")
-        entries.append(entry("workflows", "workflows", workflows, {}, objectSelector={}))
     return entries
 
 

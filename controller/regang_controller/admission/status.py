@@ -1,51 +1,156 @@
-"""The status webhook: reshapes an infrastructure failure where Error gains a retry."""
+"""The status webhook: decides what Argo gets to see when a step's pod ends.
+
+It lets the end through, makes it read as Error, or holds it back for the leader to settle. It never
+waits for another pod, and it repeats its first answer each time the kubelet sends the status again.
+"""
 
 from typing import Any
 
 import msgspec
 
 from regang.api import attempts, names
+from regang.api.gang import Cause
 from regang.api.outcome import Outcome
-from regang.kube import reshaped
+from regang.kube import held, reshaped
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
-from regang_controller.argo import reshaping, retries
+from regang.verdict import Verdict, never_started
+from regang_controller.argo import reshaping
 from regang_controller.argo.prospects import Prospects
 from regang_controller.cluster import Cluster
 from regang_controller.gangs import admission as gangs
+from regang_controller.gangs import causes
 
 Json = dict[str, Any]
 
+# The leader ends every hold sooner than this. The limit is for a leader that cannot.
+_LONGEST_HOLD = 600
 
-async def reshape(cluster: Cluster, prospects: Prospects, new: Json, old: Json) -> None:
+
+async def review(cluster: Cluster, prospects: Prospects, new: Json, old: Json) -> None:
+    """Changes the status in `new`, the pod as it is being written. `old` is the stored pod."""
     pod = msgspec.convert(new, Pod)
-    if pod.status.phase != "Failed" or not attempts.is_step(pod):
+    if not (pod.finished and attempts.is_step(pod)):
         return
-    # Argo may read the pod at any moment, so the first answer stands.
-    mark = reshaping.mark_of(old["status"])
-    if not mark and old["status"].get("phase") not in ("Failed", "Succeeded"):
-        mark = await _first_mark(cluster, prospects, reshaped.original(pod), new)
-    if mark:
+    stored = old["status"]
+    if mark := reshaping.mark_of(stored):
         new["status"] = reshaping.reshaped_status(new, mark)
+    elif stored.get("phase") in ("Failed", "Succeeded"):
+        if stored["phase"] == "Failed" and pod.status.phase == "Succeeded":
+            new["status"] |= {"phase": "Failed", "message": stored.get("message", "")}
+    elif not cluster.policies.enforces(pod.metadata.namespace):
+        return
+    elif _stays_held(pod, cluster.clock()):
+        new["status"]["phase"] = stored["phase"]
+    elif causes.has_failed(pod):
+        await _Ending(cluster, prospects, reshaped.original(pod), new, stored["phase"]).decide()
 
 
-async def _first_mark(cluster: Cluster, prospects: Prospects, pod: Pod, raw: Json) -> list[Json]:
-    if not cluster.policies.enforces(pod.metadata.namespace):
-        return []
-    genuine = _could_follow(cluster.pods.get(*pod.key), pod)
-    verdict = await cluster.judge.verdict(pod) if genuine else cluster.judge.without_logs(pod)
-    if genuine and names.GANG in pod.metadata.labels:
-        verdict = await gangs.first_cause(cluster, pod, verdict)
-    if verdict is None or verdict.cause != "infrastructure":
-        return []
-    now = cluster.clock()
-    prospect = await prospects.of(pod, reshaping.own_template(raw), now, verdict)
-    if prospect.outcome != Outcome.RESHAPED:
-        return []
-    message = reshaping.message(verdict, pod)
-    if prospect.by_default:
-        message += f" {retries.MARKER}"
-    return reshaping.new_mark(verdict.rule, message, original=pod.status.message, at=timestamp(now))
+def _stays_held(pod: Pod, now: float) -> bool:
+    hold = pod.condition(names.HELD)
+    return bool(hold and hold.status == "True" and now < (held.since(pod) or 0) + _LONGEST_HOLD)
+
+
+class _Ending:
+    """The first answer to one pod's end."""
+
+    def __init__(
+        self, cluster: Cluster, prospects: Prospects, pod: Pod, raw: Json, earlier_phase: str
+    ) -> None:
+        self._cluster = cluster
+        self._prospects = prospects
+        self._pod = pod
+        self._raw = raw
+        self._earlier_phase = earlier_phase
+        self._now = cluster.clock()
+
+    async def decide(self) -> None:
+        pod = self._pod
+        if cause := causes.decided(pod):
+            await self._apply(_of_gang(pod, cause), whole_gang=True)
+        elif gangs.step_gang(pod) and pod.spec.node_name and not pod.condition(names.HELD):
+            await self._hold_for_gang()
+        else:
+            await self._apply(await self._verdict())
+
+    async def _hold_for_gang(self) -> None:
+        """Holds a member's end, unless defaultRetry will run this member again alone."""
+        pod = self._pod
+        if self._may_rerun() and never_started(pod) and not causes.is_stopped(pod):
+            verdict = self._cluster.judge.without_logs(pod)
+            if verdict and await self._outcome(verdict) == Outcome.RERUN:
+                self._hold(held.Reason.RERUN, verdict.summary)
+                return
+        self._hold(held.Reason.GANG, "regang is finding out which member of the gang failed first")
+
+    async def _apply(self, verdict: Verdict | None, *, whole_gang: bool = False) -> None:
+        if verdict is None:
+            return
+        outcome = await self._outcome(verdict, whole_gang=whole_gang)
+        message = reshaping.message(verdict, self._pod)
+        if outcome == Outcome.RESHAPED:
+            said, at = self._pod.status.message, timestamp(self._now)
+            mark = reshaping.new_mark(verdict.rule, message, original=said, at=at)
+            self._raw["status"] = reshaping.reshaped_status(self._raw, mark)
+        elif outcome == Outcome.RERUN and self._may_rerun():
+            self._hold(held.Reason.RERUN, message)
+        elif (
+            outcome == Outcome.POLICY
+            and self._pod.status.phase == "Succeeded"
+            and await self._outcome(verdict, phase="Failed") == Outcome.RESHAPED
+        ):
+            # Work that was cut short is retried under OnFailure too, if it reads Failed.
+            self._raw["status"] |= {"phase": "Failed", "message": message}
+
+    async def _verdict(self) -> Verdict | None:
+        judge, pod = self._cluster.judge, self._pod
+        if _could_follow(self._cluster.pods.get(*pod.key), pod):
+            return await judge.verdict(pod)
+        return judge.without_logs(pod)
+
+    async def _outcome(
+        self, verdict: Verdict, *, whole_gang: bool = False, phase: str = "Error"
+    ) -> Outcome:
+        # Argo calls a deleted pod's step an Error whoever deleted it, so defaultRetry covers it.
+        deleted = verdict.rule == "deleted" and self._may_rerun()
+        if verdict.cause != "infrastructure" and not deleted:
+            return Outcome.USER
+        own = reshaping.own_template(self._raw)
+        outcome = await self._prospects.of(
+            self._pod, own, self._now, verdict, whole_gang=whole_gang, phase=phase
+        )
+        return Outcome.USER if deleted and outcome != Outcome.RERUN else outcome
+
+    def _may_rerun(self) -> bool:
+        """A rerun that the leader has refused is not asked for again."""
+        pod = self._pod
+        undecided = not pod.condition(names.HELD) or held.released_as(pod) == causes.RELEASED
+        return bool(
+            self._cluster.policies.current.default_retry and pod.spec.node_name and undecided
+        )
+
+    def _hold(self, why: held.Reason, message: str) -> None:
+        status = self._raw["status"]
+        others = [each for each in status.get("conditions", ()) if each["type"] != names.HELD]
+        status["conditions"] = [*others, held.condition(why, message, self._now)]
+        status["phase"] = self._earlier_phase
+
+
+def _of_gang(pod: Pod, cause: Cause) -> Verdict:
+    """Gives a member its gang's verdict, because a loop takes the phase of its last failure."""
+    # Argo may recreate a lost member under its name, and that pod is not the one that failed.
+    was_stopped = pod.status.reason in ("DeadlineExceeded", names.GANG_ENDED)
+    if cause.pod == pod.metadata.name and not was_stopped:
+        rule, summary = cause.rule, cause.message
+    else:
+        rule = "gang-member-lost" if cause.infrastructure else "gang-member-failed"
+        summary = f"its gang ended with {cause.message}"
+    return Verdict(
+        cause="infrastructure" if cause.infrastructure else "user",
+        rule=rule,
+        node_at_fault=False,
+        summary=summary,
+    )
 
 
 def _could_follow(seen: Pod | None, pod: Pod) -> bool:

@@ -19,7 +19,10 @@ def steer(cluster: Cluster, raw: dict[str, Any], returned: Returned, *, leader_a
     pod = msgspec.convert(raw, Pod)
     if not (
         attempts.is_step(pod)
-        and attempts.is_retry(pod.metadata.annotations[names.ARGO_NODE_NAME])
+        and (
+            attempts.is_retry(pod.metadata.annotations[names.ARGO_NODE_NAME])
+            or returned.is_rerun(pod)
+        )
         and cluster.policies.enforces(pod.metadata.namespace)
     ):
         return

@@ -1,63 +1,41 @@
-"""The strategy that defaultRetry gives a Workflow, and when it must not."""
+"""Decides whether defaultRetry may run a held pod again, and when it is safe to delete it. Pure."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from regang.api import attempts, names
+from regang.api.outcome import Outcome
+from regang.kube.pods import Pod
+from regang_controller.argo.definitions import Workflow
 
-import msgspec
-import yaml
-
-from regang.api import names
-from regang.api.policy import DefaultRetry
-from regang_controller.argo import retries
-from regang_controller.argo.definitions import Spec, Workflow
-
-_POD_KINDS = {"container", "containerSet", "script", "resource", "data"}
+# Three of Argo's reconciles, at its default pace.
+_BLIND_WAIT = 30
 
 
-@dataclass(frozen=True)
-class ArgoSettings:
-    defaults: Spec
-    references_only: bool
-    """Argo then ends any Workflow that overrides its template's retryStrategy."""
+def refusal(pod: Pod, workflow: Workflow, now: float) -> Outcome | None:
+    """Returns why Argo would not create the pod again, if it would not."""
+    name = pod.metadata.annotations[names.ARGO_NODE_NAME]
+    node = workflow.status.nodes.get(name)
+    is_over = workflow.metadata.deletion_timestamp or workflow.status.phase in _FINAL
+    if is_over or (node and node.phase in _FINAL):
+        return Outcome.SPENT
+    in_exit_handler = attempts.in_exit_handler(attempts.levels(workflow.metadata.name, name))
+    return Outcome.SPENT if workflow.is_ending(now) and not in_exit_handler else None
 
 
-# Assumed where Argo's configuration cannot be read.
-CAUTIOUS = ArgoSettings(defaults=Spec(), references_only=True)
+def argo_awaits_pod(pod: Pod, workflow: Workflow, waited: float) -> bool:
+    """Returns whether Argo would answer the pod's deletion by creating it again.
+
+    It does so only while its own node for the step is Pending. It must also have seen the step's
+    task result closed, since we delete that result with the pod.
+    """
+    notes = pod.metadata.annotations
+    if (
+        workflow.status.task_results_completion_status.get(notes.get(names.ARGO_NODE_ID, ""))
+        is False
+    ):
+        return False
+    if node := workflow.status.nodes.get(notes[names.ARGO_NODE_NAME]):
+        return node.phase == "Pending"
+    # Nodes that Argo has offloaded to its database cannot be read.
+    return not workflow.status.nodes and waited >= _BLIND_WAIT
 
 
-def read_settings(data: Mapping[str, str]) -> ArgoSettings:
-    """Argo takes one key named `config`, or one key a setting."""
-    try:
-        wanted = ("workflowDefaults", "workflowRestrictions")
-        config = yaml.safe_load(data.get("config", "")) or {
-            key: yaml.safe_load(data.get(key, "")) for key in wanted
-        }
-        defaults = (config.get("workflowDefaults") or {}).get("spec") or {}
-        referencing = (config.get("workflowRestrictions") or {}).get("templateReferencing")
-        return ArgoSettings(msgspec.convert(defaults, Spec), referencing in ("Strict", "Secure"))
-    except (yaml.YAMLError, msgspec.ValidationError, AttributeError, TypeError):
-        return CAUTIOUS
-
-
-def leaves_room(definition: Workflow) -> bool:
-    """Whether a Workflow, or the template that it names, has no strategy and has not opted out."""
-    opted_out = definition.metadata.labels.get(names.DEFAULT_RETRY) == "false"
-    return not opted_out and definition.spec.retry_strategy is None
-
-
-def pod_templates(spec: dict[str, Any]) -> list[dict[str, Any]]:
-    """Those of a Workflow's own templates that run as a pod, and have no strategy."""
-    return [
-        template
-        for template in spec.get("templates", ())
-        if template.keys() & _POD_KINDS and "retryStrategy" not in template
-    ]
-
-
-def strategy(policy: DefaultRetry) -> dict[str, Any]:
-    expression = (
-        retries.STARTED_EXPRESSION if policy.include_started else retries.DEFAULT_EXPRESSION
-    )
-    # No backoff: Argo would make a user's failure sit through it as well.
-    return {"retryPolicy": "OnError", "limit": policy.limit, "expression": expression}
+_FINAL = ("Succeeded", "Failed", "Error")

@@ -97,6 +97,7 @@ class Template(Slim):
     dag: Dag | None = None
     steps: tuple[tuple[Task, ...], ...] = ()
     container_set: Slim | None = None
+    daemon: bool = False
     http: Slim | None = None
     plugin: Slim | None = None
     suspend: Slim | None = None
@@ -147,6 +148,7 @@ def exit_handler(holder: Spec | Task) -> Call | None:
 
 class NodeStatus(Slim):
     name: str = ""
+    phase: str = ""
     started_at: str | None = None
     template_name: str = ""
     template_ref: Reference | None = None
@@ -162,6 +164,7 @@ class Status(Slim):
     nodes: dict[str, NodeStatus] = {}
     """By name."""
     compressed_nodes: bytes = b""
+    task_results_completion_status: dict[str, bool] = {}
 
     def __post_init__(self) -> None:
         nodes = self.nodes or unpack_nodes(self.compressed_nodes, NodeStatus)

@@ -16,6 +16,7 @@ from regang.kube.retrying import insisting
 from regang.verdict import Verdict, never_started
 from regang_controller.argo import reshaping, retries
 from regang_controller.argo.definitions import Template, Workflow
+from regang_controller.policy import Policies
 
 # Argo creates a pod a moment before it stores the templates that led there.
 _PATIENCE = 2.0
@@ -24,23 +25,49 @@ _REUSE = 5.0
 
 
 class Prospects:
-    def __init__(self, client: Client) -> None:
+    """Predicts what Argo and defaultRetry would do about a failed step."""
+
+    def __init__(self, client: Client, policies: Policies) -> None:
         self._client = client
+        self._policies = policies
         self._fetches: dict[Key, tuple[float, asyncio.Task[Workflow | None]]] = {}
 
     async def of(
-        self, pod: Pod, own: Template | None, now: float, verdict: Verdict | None = None
-    ) -> retries.Prospect:
+        self,
+        pod: Pod,
+        own: Template | None,
+        now: float,
+        verdict: Verdict | None = None,
+        *,
+        whole_gang: bool = False,
+        phase: str = "Error",
+    ) -> Outcome:
+        """Returns RESHAPED or RERUN if the step would run again, or else why it would not.
+
+        `own` is the pod's copy of its template, and `phase` is what Argo would read. With
+        `whole_gang`, the pod's gang has ended, so it counts as started whatever this member did.
+        """
         ends = (e.state.terminated for e in pod.status.container_statuses if e.name == "main")
         failure = retries.Failure(
-            started=not never_started(pod),
+            started=whole_gang or not never_started(pod),
             exit_code=next((end.exit_code for end in ends if end), -1),
             message=reshaping.node_message(verdict, pod) if verdict else None,
+            phase=phase,
         )
         name = pod.metadata.labels.get(names.ARGO_WORKFLOW, "")
         path = attempts.levels(name, pod.metadata.annotations.get(names.ARGO_NODE_NAME, ""))
+        # `limit: 0` on a step is its author's no. On a member it only keeps the gang together.
+        is_open = bool(path) and (path[-1].attempt is None or names.GANG in pod.metadata.labels)
+
+        def predict(workflow: Workflow | None) -> Outcome:
+            outcome = retries.prospect(path, own, workflow, now, failure)
+            default = self._policies.current.default_retry
+            if outcome == Outcome.NO_STRATEGY and default and is_open:
+                return retries.by_default(path, own, workflow, default, failure)
+            return outcome
+
         with contextlib.suppress(retries.Unresolved):
-            return retries.prospect(path, own, None, now, failure)
+            return predict(None)
         give_up = time.monotonic() + _PATIENCE
         age = _REUSE
         owner = pod.owner("Workflow")
@@ -48,12 +75,12 @@ class Prospects:
             workflow = await self._workflow((pod.metadata.namespace, name), age)
             if workflow and (owner is None or owner.uid == workflow.metadata.uid):
                 with contextlib.suppress(retries.Unresolved):
-                    return retries.prospect(path, own, workflow, now, failure)
+                    return predict(workflow)
             elif age == _POLL:
                 break
             age = _POLL
             await asyncio.sleep(_POLL)
-        return retries.Prospect(Outcome.UNSURE)
+        return Outcome.UNSURE
 
     async def _workflow(self, key: Key, age: float) -> Workflow | None:
         """A storm of rejections in one workflow shares one request."""

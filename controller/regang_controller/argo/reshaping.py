@@ -80,6 +80,7 @@ def reshaped_status(pod: Json, mark: list[Json]) -> Json:
             for container in pod["spec"]["containers"]
             if container["name"] not in listed
         ]
+    status["phase"] = "Failed"
     status[_INIT] = mark + init
     if main or _MAIN in status:
         status[_MAIN] = main

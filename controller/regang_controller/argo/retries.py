@@ -7,27 +7,14 @@ from dataclasses import dataclass
 from regang.api.attempts import Level, in_exit_handler
 from regang.api.durations import argo_seconds
 from regang.api.outcome import Outcome
+from regang.api.policy import DefaultRetry
 from regang.kube.meta import epoch
 from regang_controller.argo import expressions
 from regang_controller.argo.definitions import Backoff, Strategy, Template, Workflow
 
-# Ends the message of a failure that defaultRetry covers. Only a leaf's message can hold it.
-MARKER = "[regang defaultRetry]"
-DEFAULT_EXPRESSION = f'lastRetry.message endsWith "{MARKER}"'
-# A drained or preempted pod is often gone before Argo has read our message.
-STARTED_EXPRESSION = f'{DEFAULT_EXPRESSION} || lastRetry.message == "pod deleted"'
-
 
 class Unresolved(Exception):
     """The answer needs a Workflow, or a later version of it."""
-
-
-@dataclass(frozen=True)
-class Prospect:
-    outcome: Outcome
-    """RESHAPED if Error gains a retry; otherwise why it does not."""
-    by_default: bool = False
-    """The retry would be defaultRetry's, not the author's."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +25,7 @@ class Failure:
     exit_code: int = -1
     message: str | None = ""
     """None where there is no verdict yet."""
+    phase: str = "Error"
 
 
 # Also all that Argo knows of a DAG's attempt.
@@ -50,9 +38,11 @@ def prospect(
     workflow: Workflow | None,
     now: float,
     failure: Failure = _BARE,
-) -> Prospect:
-    """`own` is the pod's copy of its template, which often makes the Workflow unnecessary."""
-    found = Prospect(Outcome.NO_STRATEGY)
+) -> Outcome:
+    """Returns RESHAPED if the nearest strategy would retry the failure, or else why it would not.
+
+    `own` is the pod's copy of its template, which often makes the Workflow unnecessary.
+    """
     for depth in range(len(path), 0, -1):
         is_leaf = depth == len(path)
         if path[depth - 1].attempt is None:
@@ -60,19 +50,30 @@ def prospect(
         strategy = _strategy(path[:depth], own if is_leaf else None, workflow)
         if strategy is None or str(strategy.limit) == "0":
             continue
-        if strategy.expression in (DEFAULT_EXPRESSION, STARTED_EXPRESSION):
-            # It yields to an author's strategy further out.
-            if is_leaf and failure.started and strategy.expression == DEFAULT_EXPRESSION:
-                found = Prospect(Outcome.STARTED)
-            elif is_leaf:
-                found = Prospect(_budget(strategy, path, workflow, now), by_default=True)
-            continue
         obstacle = None if is_leaf else _obstacle(path, depth, _stored(workflow))
         if obstacle == Outcome.NO_STRATEGY:
             break
-        obstacle = obstacle or _refusal(strategy, path[depth - 1], failure if is_leaf else _BARE)
-        return Prospect(obstacle or _budget(strategy, path[:depth], workflow, now))
-    return found
+        seen = failure if is_leaf else Failure(phase=failure.phase)
+        obstacle = obstacle or _refusal(strategy, path[depth - 1], seen)
+        return obstacle or _budget(strategy, path[:depth], workflow, now)
+    return Outcome.NO_STRATEGY
+
+
+def by_default(
+    path: Sequence[Level],
+    own: Template | None,
+    workflow: Workflow | None,
+    policy: DefaultRetry,
+    failure: Failure,
+) -> Outcome:
+    """Returns RERUN if defaultRetry covers a failure that no strategy governs."""
+    if not failure.started:
+        return Outcome.RERUN
+    if not policy.include_started:
+        return Outcome.STARTED
+    # Later steps hold a daemon's address, and a new pod would have another.
+    is_daemon = (own or _template(path, _stored(workflow))).daemon
+    return Outcome.STARTED if is_daemon else Outcome.RERUN
 
 
 def _stored(workflow: Workflow | None) -> Workflow:
@@ -114,11 +115,11 @@ def _obstacle(path: Sequence[Level], depth: int, workflow: Workflow) -> Outcome 
 
 
 def _refusal(strategy: Strategy, level: Level, failure: Failure) -> Outcome | None:
-    if strategy.policy not in ("OnError", "Always"):
+    if strategy.policy not in ("OnError" if failure.phase == "Error" else "OnFailure", "Always"):
         return Outcome.POLICY
     variables = {
         "retries": str(level.attempt),
-        "lastRetry.status": "Error",
+        "lastRetry.status": failure.phase,
         "lastRetry.exitCode": str(failure.exit_code),
     }
     if failure.message is not None:

@@ -6,7 +6,7 @@ from regang.api import names
 from regang.api.model import seconds
 from regang.api.outcome import Outcome
 from regang.api.policy import PolicySpec
-from regang.kube import resources
+from regang.kube import held, resources
 from regang.kube.client import STRATEGIC, tolerating
 from regang.kube.meta import epoch, timestamp
 from regang.kube.nodes import Node
@@ -76,7 +76,7 @@ class FencedPods:
     async def _reconcile(self, name: str) -> None:
         cluster = self._cluster
         here = [pod for pod in cluster.pods.items.values() if pod.spec.node_name == name]
-        pods = [pod for pod in here if not pod.finished and scope.is_watched(cluster, pod)]
+        pods = [pod for pod in here if not held.has_ended(pod) and scope.is_watched(cluster, pod)]
         agents = [pod for pod in here if _runs_our_plugin(pod)]
         if not (pods or agents):
             return
@@ -107,8 +107,8 @@ class FencedPods:
             return True
         if not scope.argo_is_waiting(pod):
             return False
-        prospect = await self._prospects.of(pod, None, self._cluster.clock())
-        return prospect.outcome == Outcome.RESHAPED
+        outcome = await self._prospects.of(pod, None, self._cluster.clock())
+        return outcome in (Outcome.RESHAPED, Outcome.RERUN)
 
     async def _end(self, pod: Pod, message: str) -> None:
         disrupted = {

@@ -2,18 +2,17 @@
 
 import json
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from prometheus_client import Counter
 
 from regang.api import attempts, names
 from regang.api.outcome import Outcome
-from regang.kube import reshaped, resources
+from regang.kube import held, reshaped, resources
 from regang.kube.client import tolerating
 from regang.kube.meta import Meta, Object
 from regang.kube.pods import Pod
 from regang.verdict import Verdict, failed_at
-from regang_controller.argo import retries
 from regang_controller.argo.prospects import Prospects
 from regang_controller.cluster import Term
 from regang_controller.failures import scope
@@ -36,7 +35,8 @@ class _Case:
     pod: Pod
     at: float
     scheduled: bool
-    reported: bool = False
+    reported: bool
+    gone: bool
 
 
 class Failures:
@@ -56,20 +56,26 @@ class Failures:
             await self._queue.run(workers=8)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        now = self._cluster.clock()
+        # A held pod's failure was reported when the hold began.
+        was_held = old is not None and held.reason(old) is not None
         if new is None:
-            if old and old.status.phase == "Running" and scope.argo_is_waiting(old):
-                self._open(old, self._cluster.clock())
-        elif new.status.phase == "Failed" and not (old and old.finished):
-            now = self._cluster.clock()
+            if old and (was_held or old.status.phase == "Running") and scope.argo_is_waiting(old):
+                self._open(old, now, reported=was_held, gone=True)
+        elif (new.status.phase == "Failed" and not (old and old.finished)) or (
+            held.reason(new) and not was_held
+        ):
             # A failure that we saw happen is timed by our clock, not by its kubelet's.
             at = now if old else min(failed_at(new) or now, now)
             if now - at < _REVISIT or scope.argo_is_waiting(new):
-                self._open(new, at)
+                self._open(new, at, reported=was_held)
 
-    def _open(self, pod: Pod, at: float) -> None:
+    def _open(self, pod: Pod, at: float, *, reported: bool, gone: bool = False) -> None:
         if not scope.is_watched(self._cluster, pod):
             return
-        case = self._cases[pod.metadata.uid] = _Case(pod, at, self._witnesses.was_scheduled(pod))
+        uid = pod.metadata.uid
+        reported = self._cases[uid].reported if uid in self._cases else reported
+        case = self._cases[uid] = _Case(pod, at, self._witnesses.was_scheduled(pod), reported, gone)
         # A strike must not queue behind other pods' logs.
         self._report(case, self._cluster.judge.known(pod))
         self._queue.add(pod.metadata.uid)
@@ -87,12 +93,16 @@ class Failures:
         case = self._cases.get(uid)
         if case is None:
             return
-        await self._close_task_result(case.pod)
+        if not (case.gone and held.reason(case.pod) == held.Reason.RERUN):
+            await self._close_task_result(case.pod)
         verdict = await self._cluster.judge.verdict(case.pod)
         self._report(case, verdict)
-        if verdict := _as_argo_saw_it(case.pod, verdict):
+        # What becomes of a held pod is known only once it is released or deleted.
+        is_settled = case.gone or not held.reason(case.pod)
+        if is_settled and (verdict := _as_argo_saw_it(case.pod, verdict)):
             await self._record(case.pod, verdict)
-        del self._cases[uid]
+        if self._cases[uid] is case:
+            del self._cases[uid]
 
     async def _close_task_result(self, pod: Pod) -> None:
         """Argo starts no retry while the result that a dead `wait` opened is still open."""
@@ -133,13 +143,16 @@ class Failures:
     async def _outcome(self, pod: Pod, verdict: Verdict) -> Outcome:
         if reshaped.mark(pod):
             return Outcome.RESHAPED
+        if held.reason(pod) == held.Reason.RERUN:
+            return Outcome.RERUN
         if verdict.cause == "user":
             return Outcome.USER
-        policies = self._cluster.policies
-        prospect = await self._prospects.of(pod, None, self._cluster.clock(), verdict)
-        if prospect.outcome != Outcome.RESHAPED:
-            return prospect.outcome
-        return Outcome.MISSED if policies.enforcing else Outcome.OBSERVED
+        if (refused := held.released_as(pod)) in set(Outcome):
+            return Outcome(refused)
+        outcome = await self._prospects.of(pod, None, self._cluster.clock(), verdict)
+        if outcome not in (Outcome.RESHAPED, Outcome.RERUN):
+            return outcome
+        return Outcome.MISSED if self._cluster.policies.enforcing else Outcome.OBSERVED
 
     def _tell(self, pod: Pod, verdict: Verdict, outcome: Outcome | None) -> None:
         step = pod.metadata.annotations.get(names.ARGO_NODE_NAME, pod.metadata.name)
@@ -157,5 +170,6 @@ def _as_argo_saw_it(pod: Pod, verdict: Verdict | None) -> Verdict | None:
     mark = reshaped.mark(pod)
     if mark is None or (verdict and verdict.rule == mark.reason):
         return verdict
-    told = Verdict(cause="infrastructure", rule=mark.reason, node_at_fault=False, summary="")
-    return replace(told, summary=mark.message.removesuffix(retries.MARKER).rstrip())
+    return Verdict(
+        cause="infrastructure", rule=mark.reason, node_at_fault=False, summary=mark.message
+    )

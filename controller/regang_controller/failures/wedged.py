@@ -7,7 +7,7 @@ import msgspec
 from prometheus_client import Counter
 
 from regang.api import health, names
-from regang.kube import resources
+from regang.kube import held, resources
 from regang.kube.meta import Key, Object, epoch, timestamp
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
@@ -50,7 +50,7 @@ class WedgedPods:
             self._queue.add_after(new.key, due - self._cluster.clock())
 
     def _due(self, pod: Pod) -> float | None:
-        if pod.status.phase != "Pending" or not pod.status.start_time:
+        if pod.status.phase != "Pending" or not pod.status.start_time or held.reason(pod):
             return None
         # Nothing would bring another kind of pod back.
         comes_back = scope.argo_is_waiting(pod) or pod.owner("Gang")

@@ -1,163 +1,198 @@
-"""Which member's failure came first. It decides whose fault the gang's end is."""
+"""Decides which member's failure came first, and so whose fault a gang's end is. Pure."""
 
-import asyncio
-import heapq
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
+import msgspec
 from pydantic import ValidationError
 
+from regang.api import names
 from regang.api.gang import Cause
-from regang.kube import reshaped
+from regang.kube import held, reshaped
 from regang.kube.meta import epoch
+from regang.kube.nodes import Node
 from regang.kube.pods import Pod
-from regang.verdict import Verdict, failed_at, has_succeeded
-from regang_controller.cluster import Cluster
+from regang.verdict import Verdict, containers, failed_at, has_succeeded, was_interrupted
 from regang_controller.gangs.wiring import rank_of
 
-# On a member that we stopped. It holds the Cause, whose own pod may be gone by the time this ends.
-STOPPED_FOR = "regang.io/stopped-for"
 SYMPTOM = "peer-lost"
+UNREAD = "log-unreadable"
 UNREACHABLE = "node-unreachable"
+# The reason with which the leader ends a member's hold.
+RELEASED = "GangChecked"
 
-# A peer can notice a loss before the kubelet dates it: that takes up to a grace period.
-_SYMPTOM_LEAD = 60
-# A node is marked unreachable only once it has been silent for about this long.
-_SILENCE = 50
-_JUDGED = 8
+# A kubelet whose status write fails sends it again within this many seconds.
+_KUBELET_RESYNC = 10
+# Kubernetes marks a dead node Unknown after 50 s by default. Some clusters wait for minutes.
+_NODE_MONITOR_GRACE = 300
+_LONGEST_STOP = 240
 _PAUSE_A_MEMBER = 0.0005
 
 
+class Failure(NamedTuple):
+    """One member's failure."""
+
+    cause: Cause
+    silent: bool = False
+    """The member was lost without a word, so its failure began before its recorded time."""
+
+
 def has_failed(pod: Pod) -> bool:
-    """True as soon as the work is lost, which can be well before the pod ends."""
+    """Returns True as soon as the work is lost, which can be well before the pod ends."""
+    pod = reshaped.original(pod)
     if has_succeeded(pod):
-        # A program that traps SIGTERM exits 0 halfway through.
-        return bool(pod.metadata.deletion_timestamp) and _disrupted(pod)
-    if pod.status.phase == "Failed" or pod.metadata.deletion_timestamp:
+        return was_interrupted(pod)
+    if pod.finished or pod.metadata.deletion_timestamp:
         return True
     ended = any(each.state.terminated for each in pod.status.container_statuses)
     return ended and failed_at(pod) is not None
 
 
-def can_wait(pod: Pod | None, members: int) -> float:
-    """Seconds for which a change may go unread. Reading one costs a look at every member."""
-    is_loss = pod is None or (STOPPED_FOR not in pod.metadata.annotations and has_failed(pod))
-    return 0 if is_loss else members * _PAUSE_A_MEMBER
+def is_stopped(pod: Pod) -> bool:
+    """Returns whether we have told the member to stop."""
+    return names.STOPPED_FOR in pod.metadata.annotations
 
 
-def first(causes: Iterable[Cause], settled: Cause | None = None) -> Cause | None:
-    """Times are whole seconds. In a tie, what was seen first stands; then infrastructure."""
-    fresh = list(causes)
-    if settled:
-        revised = [cause for cause in fresh if cause.pod == settled.pod]
-        fresh = (revised or [settled]) + sorted(fresh, key=lambda cause: not cause.infrastructure)
-    else:
-        fresh.sort(key=lambda cause: not cause.infrastructure)
-    return min(fresh, key=lambda c: c.at + _SYMPTOM_LEAD * (c.rule == SYMPTOM), default=None)
+def pause(members: int) -> float:
+    """Returns how long to gather changes, since each reconcile looks at every member."""
+    return members * _PAUSE_A_MEMBER
 
 
-async def of_members(
-    cluster: Cluster, members: Collection[Pod], *, read_logs: bool = True
-) -> list[Cause]:
-    """The failures that could be the first. Judging every member of a large gang would be slow."""
-    failed = [pod for pod in members if has_failed(pod)]
-    earliest = heapq.nsmallest(_JUDGED, failed, key=_first_exit)
-    marked = [pod for pod in failed if _marked_by_platform(pod) and pod not in earliest]
-    suspects = earliest + heapq.nsmallest(_JUDGED, marked, key=_first_exit)
-    if read_logs:
-        await asyncio.gather(*map(cluster.judge.verdict, earliest))
-    now = cluster.clock()
-    found = [of_pod(pod, cluster.judge.known(pod), now) for pod in suspects]
-    found += [_of_silence(cluster, pod) for pod in members if not pod.finished]
-    return [cause for cause in found if cause]
+def first(failures: Iterable[Failure], provisional: Cause | None) -> Cause | None:
+    """Picks the failure that ended the gang. `provisional` is the pick from what was known before.
+
+    A member that was lost silently comes first, since nothing tells when it went. Otherwise the
+    earliest failure does, and a crash that only says that a peer is gone comes last. Times are
+    whole seconds: in a tie the provisional cause stands, and after it the infrastructure's.
+    """
+    found = sorted(failures, key=lambda each: (not each.cause.infrastructure, each.cause.pod))
+    ranked = [each.cause for each in found]
+    if provisional:
+        ranked.insert(0, next((c for c in ranked if c.pod == provisional.pod), provisional))
+    if lost := next((each.cause for each in found if each.silent), None):
+        return lost.model_copy(update={"at": min(each.at for each in ranked)})
+    return min(ranked, key=lambda cause: (is_weak(cause), cause.at), default=None)
 
 
-def of_pod(pod: Pod, verdict: Verdict | None, now: float) -> Cause | None:
-    """None for a member that failed only because we stopped it."""
+def is_weak(cause: Cause) -> bool:
+    """Returns whether the failure may be a mere effect of another member's."""
+    return cause.rule in (SYMPTOM, UNREAD)
+
+
+def final_at(cause: Cause, unheard: Collection[Pod]) -> float:
+    """Returns when the cause stands for good, if the `unheard` members have still not ended.
+
+    The workload is blamed only after a dead node would have shown itself. The infrastructure is
+    blamed sooner, since a mistake there costs one retry and not the job.
+    """
+    if not unheard:
+        return 0
+    if cause.infrastructure:
+        return cause.at + _KUBELET_RESYNC
+    grace = max(pod.spec.termination_grace_period_seconds for pod in unheard)
+    return cause.at + min(grace, _LONGEST_STOP) + _NODE_MONITOR_GRACE
+
+
+def before_our_stop(pod: Pod) -> Pod:
+    """Returns the pod without the deadline that we set, if a container exited unasked."""
+    pod = reshaped.original(pod)
+    if pod.status.reason != "DeadlineExceeded" or not is_stopped(pod):
+        return pod
+    exits = containers.exits(pod)
+    if not exits or exits[0].killed:
+        return pod
+    status = msgspec.structs.replace(pod.status, reason="", message="")
+    return msgspec.structs.replace(pod, status=status)
+
+
+def of_pod(pod: Pod, verdict: Verdict | None, now: float) -> Failure:
+    """Describes the failure of a member that `has_failed`."""
     meta = pod.metadata
     at = failed_at(pod) or now
     code = _exit_code(pod)
     who = describe(pod) + ("" if code is None else f", exit code {code}")
-    deleted_at = None
-    if meta.deletion_timestamp:
-        deleted_at = epoch(meta.deletion_timestamp) - (meta.deletion_grace_period_seconds or 0)
-
     if verdict and verdict.cause == "infrastructure":
         infrastructure, rule, what = True, verdict.rule, verdict.summary
-    elif STOPPED_FOR in meta.annotations:
-        return None
     elif told := reshaped.mark(pod):
         # Argo has been told Error, and the other members must agree.
         infrastructure, rule, what = True, told.reason, told.message
-    elif deleted_at and (verdict is None or verdict.rule == "deleted"):
+    elif pod.deleted_at and not is_stopped(pod) and (verdict is None or verdict.rule == "deleted"):
         # Argo too reads a deleted pod as Error.
         infrastructure, rule, what = True, "deleted", "the pod was evicted or deleted"
     elif verdict:
         infrastructure, rule, what = False, verdict.rule, verdict.summary
     else:
         infrastructure, rule, what = False, "unexplained", "the pod failed"
-    return Cause(
+    cause = Cause(
         pod=meta.name,
-        at=int(min(at, deleted_at or at)),
+        at=int(min(at, pod.deleted_at or at)),
         infrastructure=infrastructure,
         rule=rule,
         message=f"{who}: {what}",
         exit_code=code,
     )
+    return Failure(cause, silent=infrastructure and _was_lost_silently(pod))
 
 
-def of_deletion(name: str, who: str, at: float) -> Cause:
+def of_deletion(name: str, who: str, now: float) -> Failure:
+    """Describes a member whose pod vanished before its kubelet had reported an end."""
     message = f"{who}: the pod was deleted"
-    return Cause(pod=name, at=int(at), infrastructure=True, rule="deleted", message=message)
+    cause = Cause(pod=name, at=int(now), infrastructure=True, rule="deleted", message=message)
+    return Failure(cause, silent=True)
 
 
-def recorded(members: Iterable[Pod]) -> Cause | None:
-    """What we noted when we stopped these members."""
+def of_silence(pod: Pod, node: Node | None) -> Failure | None:
+    """Describes a member that still reads Running on a node that has stopped answering."""
+    ready = node.condition("Ready") if node else None
+    if ready is None or ready.status != "Unknown" or not ready.last_transition_time:
+        return None
+    cause = Cause(
+        pod=pod.metadata.name,
+        at=int(epoch(ready.last_transition_time)),
+        infrastructure=True,
+        rule=UNREACHABLE,
+        message=f"{describe(pod)}: the node has stopped answering",
+    )
+    return Failure(cause, silent=True)
+
+
+def decided(pod: Pod) -> Cause | None:
+    """Returns the final cause of the member's gang, once the leader has stored it on this pod."""
+    return _parse(pod.metadata.annotations.get(names.GANG_CAUSE))
+
+
+def provisional(members: Iterable[Pod]) -> Cause | None:
+    """Returns the cause that was noted on these members when they were stopped."""
     notes = {
         note
         for pod in members
-        if (note := pod.metadata.annotations.get(STOPPED_FOR)) and not has_succeeded(pod)
+        if (note := pod.metadata.annotations.get(names.STOPPED_FOR)) and not has_succeeded(pod)
     }
-    try:
-        return first(map(Cause.model_validate_json, sorted(notes)))
-    except ValidationError:
-        return None
+    return first((Failure(cause) for cause in map(_parse, notes) if cause), None)
 
 
 def describe(pod: Pod) -> str:
+    """Names a member for a message, such as "rank 3 on node gpu-7"."""
     rank = rank_of(pod)
     who = f"pod {pod.metadata.name}" if rank is None else f"rank {rank}"
     return f"{who} on node {pod.spec.node_name}" if pod.spec.node_name else who
 
 
-def _of_silence(cluster: Cluster, pod: Pod) -> Cause | None:
-    """A dead node reports nothing, so its member still reads Running while its peers crash."""
-    node = cluster.nodes.get("", pod.spec.node_name)
-    for condition in node.status.conditions if node else ():
-        since = condition.last_transition_time
-        if condition.type == "Ready" and condition.status == "Unknown" and since:
-            return Cause(
-                pod=pod.metadata.name,
-                at=int(epoch(since)) - _SILENCE,
-                infrastructure=True,
-                rule=UNREACHABLE,
-                message=f"{describe(pod)}: the node has stopped answering",
-            )
-    return None
+def _parse(text: str | None) -> Cause | None:
+    try:
+        return Cause.model_validate_json(text) if text else None
+    except ValidationError:
+        return None
 
 
-def _disrupted(pod: Pod) -> bool:
-    target = pod.condition("DisruptionTarget")
-    return target is not None and target.status == "True"
-
-
-def _marked_by_platform(pod: Pod) -> bool:
-    by_kubelet = pod.status.reason not in ("", "DeadlineExceeded")
-    return by_kubelet or bool(pod.metadata.deletion_timestamp) or _disrupted(pod)
-
-
-def _first_exit(pod: Pod) -> str:
-    ends = (each.state.terminated for each in pod.status.container_statuses)
-    return min((end.finished_at or "" for end in ends if end and end.exit_code), default="")
+def _was_lost_silently(pod: Pod) -> bool:
+    """A rebooted node dates the loss by its return, and a fenced one reports no exit at all."""
+    states = [each.state for each in pod.status.container_statuses]
+    if held.has_ended(pod) and any(state.running for state in states):
+        return True
+    reasons = {state.terminated.reason for state in states if state.terminated}
+    lost = containers.LOST in reasons and not pod.status.reason and not pod.deleted_at
+    return lost or containers.ORPHANED in reasons
 
 
 def _exit_code(pod: Pod) -> int | None:

@@ -19,9 +19,12 @@ from regang.kube.client import tolerating
 from regang.kube.meta import Key, Object, epoch, timestamp
 from regang.kube.pods import Pod
 from regang.verdict import never_started
-from regang_controller.argo import retries
+from regang_controller.argo import definitions
+from regang_controller.argo.opt_out import has_opted_out
 from regang_controller.cluster import Term
 from regang_controller.gangs import causes, interruptions, members, progress, retention, stopping
+from regang_controller.gangs.causes import Failure
+from regang_controller.gangs.first_cause import RECHECK, FirstCause
 from regang_controller.gangs.index import Index
 from regang_controller.gangs.launching import Launch, by_rank, read_members
 from regang_controller.gangs.quota import Quota
@@ -59,6 +62,7 @@ class Gangs:
         self._gangs = gangs
         self._services = services
         self._workflows = workflows
+        self._first_cause = FirstCause(term.cluster)
         self._lineages: Index[str, Gang] = Index(lambda gang: gang.lineage)
         self._members: Index[str, Pod] = Index(_owner_of)
         self._live: Index[tuple[str, str], Pod] = Index(_lineage_if_live)
@@ -74,7 +78,7 @@ class Gangs:
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         if pod and (owner := pod.owner("Gang")):
-            pause = causes.can_wait(new, self._members.count(owner.uid))
+            pause = causes.pause(self._members.count(owner.uid))
             self.queue.add_after((pod.metadata.namespace, owner.name), pause)
         self._members.update(old, new)
         for group in self._live.update(old, new):
@@ -154,14 +158,12 @@ class Gangs:
         if not (lost := set(status.failed_ranks) - set(old.failed_ranks)):
             return status
         current = [p for r, p in pods.items() if r in lost or (status.outcome and r not in over)]
-        found = await causes.of_members(self._term.cluster, current)
-        # A pod that vanished left no time behind. Its peers' failures can only have followed.
-        at = min((cause.at for cause in found), default=now)
-        found += [
-            causes.of_deletion(members.pod_name(gang, rank), f"rank {rank}", at)
+        vanished = [
+            causes.of_deletion(members.pod_name(gang, rank), f"rank {rank}", now)
             for rank in sorted(lost - pods.keys())
         ]
-        return progress.blame(status, causes.first(found, _still_relevant(old.cause, found)))
+        latest = await self._first_cause.decide(current, None, vanished)
+        return progress.blame(status, _unless_outlived(old.cause, latest.cause))
 
     async def _interrupt(
         self, gang: Gang, spec: GangSpec, status: GangStatus, workflow: Workflow | None
@@ -226,27 +228,34 @@ class Gangs:
         await self._delete([pod for pod in live if not pod.spec.node_name])
         if status.cause:
             # A late report may show that what we took for the cause was an effect.
-            outlived = status.cause.at - _OUTLIVED
             placed = [pod for pod in pods.values() if pod.spec.node_name]
-            found = await causes.of_members(self._term.cluster, placed)
-            found = [c for c in found if c.at >= outlived or c.rule == causes.UNREACHABLE]
-            status = progress.blame(status, causes.first(found, status.cause))
+            since = status.cause.at - _OUTLIVED
+            cause, final = await self._first_cause.decide(placed, status.cause, since=since)
+            status = progress.blame(status, cause)
+            if not final:
+                self.queue.add_after(gang.key, RECHECK)
         update: dict[str, object] = {"running": sum(p.status.phase == "Running" for p in live)}
         if not live:
             update |= {"phase": status.outcome, "finished_at": timestamp(self._clock())}
-            if self._default_retry_covers(gang, status, pods):
-                room = _LONGEST_MESSAGE - len(retries.MARKER) - 1
-                update["message"] = f"{status.message[:room]} {retries.MARKER}"
+            if await self._default_retry_covers(gang, status, pods):
+                update["rerun"] = True
         await self._write(gang, status.model_copy(update=update))
 
-    def _default_retry_covers(self, gang: Gang, status: GangStatus, pods: Pods) -> bool:
+    async def _default_retry_covers(self, gang: Gang, status: GangStatus, pods: Pods) -> bool:
+        """Returns whether the plugin is to start the step again, as a new Gang."""
         policies = self._term.cluster.policies
-        rule = policies.current.default_retry
-        if not (rule and gang.attempts and policies.enforces(gang.metadata.namespace)):
+        rule, owner = policies.current.default_retry, gang.owner("Workflow")
+        if not (rule and owner and gang.node_name and policies.enforces(gang.metadata.namespace)):
+            return False
+        if gang.attempts or gang.reruns >= rule.limit:
             return False
         untouched = len(pods) == status.created and all(map(never_started, pods.values()))
         by_infrastructure = status.cause is not None and status.cause.infrastructure
-        return by_infrastructure and (rule.include_started or untouched)
+        if not (by_infrastructure and (rule.include_started or untouched)):
+            return False
+        path = resources.WORKFLOWS.path(gang.metadata.namespace, owner.name)
+        workflow = await self._client.find(path, definitions.Workflow)
+        return workflow is not None and not await has_opted_out(self._client, workflow)
 
     async def _tidy(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
         # A creation whose reply was lost may have gone through late.
@@ -307,9 +316,13 @@ def _lineage_if_live(pod: Pod) -> tuple[str, str] | None:
     return (pod.metadata.namespace, lineage) if lineage and is_live else None
 
 
-def _still_relevant(cause: Cause | None, later: list[Cause]) -> Cause | None:
-    independent = (each for each in later if each.rule != causes.SYMPTOM)
-    return None if cause and any(e.at > cause.at + _OUTLIVED for e in independent) else cause
+def _unless_outlived(earlier: Cause | None, latest: Cause | None) -> Cause | None:
+    """Picks between the cause of an earlier loss, which the gang survived, and the latest one's."""
+    if earlier is None or latest is None:
+        return earlier or latest
+    if latest.at > earlier.at + _OUTLIVED and not causes.is_weak(latest):
+        return latest
+    return causes.first([Failure(latest)], earlier)
 
 
 def _ending(status: GangStatus, outcome: Phase, message: str) -> GangStatus:

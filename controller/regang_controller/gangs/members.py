@@ -49,7 +49,7 @@ class Members:
             service=gang.service[1],
             size=spec.size,
             minimum=spec.minimum,
-            attempt=sum(gang.attempts),
+            attempt=sum(gang.attempts) + gang.reruns,
         )
 
     def role(self, rank: int) -> tuple[Role, range]:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from regang.api.gang import Cause, GangSpec, GangStatus, Phase
-from regang.api.pod_metadata import STOPPED_FOR
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
 from regang.verdict import has_succeeded
@@ -29,7 +28,7 @@ def observe(spec: GangSpec, status: GangStatus, pods: Mapping[int, Pod], now: fl
         if rank in succeeded or rank in failed or rank >= spec.size:
             continue
         # A finished member is stopped only once it is on record, so any other was cut short.
-        if has_succeeded(pod) and STOPPED_FOR not in pod.metadata.annotations:
+        if has_succeeded(pod) and not causes.is_stopped(pod):
             succeeded.add(rank)
             if rank == (spec.deciding_ranks or [0])[0]:
                 result = _last_words(pod)

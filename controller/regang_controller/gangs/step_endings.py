@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from regang.api import attempts, names, pod_metadata
 from regang.api.gang import MAX_SIZE, Cause
-from regang.kube import reshaped
 from regang.kube.meta import Key
 from regang.kube.pods import Pod
 from regang_controller.argo import definitions
@@ -14,7 +13,7 @@ from regang_controller.gangs.admission import step_gang, step_of, without_attemp
 from regang_controller.gangs.workflows import ENDED_BADLY, Node, Workflow
 
 
-def may_be_retried(workflow: definitions.Workflow, pod: Pod) -> bool:
+def may_be_retried(workflow: definitions.Workflow, pod: Pod, is_error: bool) -> bool:
     node_name = pod.metadata.annotations[names.ARGO_NODE_NAME]
     path = attempts.levels(workflow.metadata.name, node_name)
     template = workflow.template_at(path) if path else None
@@ -24,8 +23,7 @@ def may_be_retried(workflow: definitions.Workflow, pod: Pod) -> bool:
     limit = wiring.number(str(strategy.limit))
     if limit is not None and (step_of(pod)[1] or 0) >= limit:
         return False
-    is_error = reshaped.mark(pod) or pod.metadata.deletion_timestamp or not pod.finished
-    return strategy.policy != "OnError" or bool(is_error)
+    return strategy.policy != "OnError" or is_error
 
 
 def size_of(pod: Pod) -> int:

@@ -1,11 +1,13 @@
 """Looks after gangs of ordinary Argo steps: their Service, and their survivors."""
 
+import asyncio
 from collections import Counter
+from typing import Any
 
 from regang.api import names
 from regang.api.gang import Cause
-from regang.kube import resources
-from regang.kube.client import STRATEGIC
+from regang.kube import held, reshaped, resources
+from regang.kube.client import STRATEGIC, tolerating
 from regang.kube.errors import ApiError
 from regang.kube.meta import Key, Object, Owner
 from regang.kube.pods import Pod, failed_unbound
@@ -15,6 +17,8 @@ from regang_controller.cluster import Term
 from regang_controller.gangs import causes, step_endings, stopping, wiring
 from regang_controller.gangs.admission import is_withdrawn, latest, step_gang, step_of
 from regang_controller.gangs.allowance import Allowance
+from regang_controller.gangs.causes import Failure
+from regang_controller.gangs.first_cause import RECHECK, Decision, FirstCause
 from regang_controller.gangs.index import Index
 from regang_controller.gangs.phase import Counts, decide
 from regang_controller.gangs.services import NOT_ENABLED, Services
@@ -37,6 +41,7 @@ class StepGangs:
         self._members: Index[Key, Pod] = Index(step_gang)
         self._unbound: Index[str, Pod] = Index(_waits_in_workflow)
         self._vanished: dict[Key, dict[str, Pod]] = {}
+        self._first_cause = FirstCause(term.cluster)
         self._rewirings = Allowance(_REWIRINGS)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -44,9 +49,9 @@ class StepGangs:
         for key in self._members.update(old, new):
             if new:
                 self._vanished.get(key, {}).pop(new.metadata.name, None)
-            elif old and (old.status.phase == "Running" or _died_of_deletion(old)):
+            elif old and _was_lost(old):
                 self._vanished.setdefault(key, {})[old.metadata.name] = old
-            self.queue.add_after(key, causes.can_wait(new, self._members.count(key)))
+            self.queue.add_after(key, causes.pause(self._members.count(key)))
 
     def service_changed(self, old: Object | None, new: Object | None) -> None:
         if (service := new or old) and service.owner("Workflow"):
@@ -60,52 +65,124 @@ class StepGangs:
             self._workflows.forget(key)
             await self._services.remove(key, "Workflow")
             return
-        cause = await self._doom(key, owner, members)
+        members = await self._finish_last_ending(key, members)
+        cause, final = await self._decide(key, owner, members)
         if cause and self._cluster.policies.enforces(key[0]):
-            survivors = [pod for pod in live if not causes.has_failed(pod) or _is_stopped(pod)]
-            await stopping.for_each(survivors, lambda pod: self._stop(pod, cause))
+            await self._end(members, cause, final=final)
+            if not final:
+                self.queue.add_after(key, RECHECK)
             return
         if cause:
             self._warn(live[0], "GangWouldStop", f"in Enforce mode, would end: {cause.message}")
+        # The gang goes on, so each held member ends by its own verdict.
+        await stopping.for_each(filter(_awaits_gang, members), self._release)
         await self._rewire(key, live)
         await self._serve(key, owner, live)
 
-    async def _doom(self, key: Key, owner: Owner, members: list[Pod]) -> Cause | None:
-        """Why the gang can no longer reach its size, if it cannot."""
-        size = max(map(step_endings.size_of, members))
+    async def _finish_last_ending(self, key: Key, members: list[Pod]) -> list[Pod]:
+        """Ends the members that a final cause applies to, and returns the others.
+
+        Those are the later attempts of members that have a retry strategy of their own, and the
+        pods that defaultRetry has Argo create again.
+        """
+        decided = [pod for pod in members if names.GANG_CAUSE in pod.metadata.annotations]
+        cause = next(filter(None, map(causes.decided, decided)), None)
+        if cause is None:
+            return members
+        last_attempt = {name: attempt or 0 for name, attempt in map(step_of, decided)}
+        is_rerun = all(held.reason(pod) == held.Reason.RERUN for pod in decided)
+        ending: list[Pod] = []
+        later: list[Pod] = []
+        for pod in members:
+            name, attempt = step_of(pod)
+            follows = name in last_attempt and (attempt or 0) > last_attempt[name]
+            is_new = follows or (is_rerun and not causes.is_stopped(pod) and not held.reason(pod))
+            (later if is_new else ending).append(pod)
+        self._vanished.pop(key, None)
+        await self._end(ending, cause, final=True)
+        return later
+
+    async def _decide(self, key: Key, owner: Owner, members: list[Pod]) -> Decision:
+        """Returns why the gang can no longer reach its size, if it cannot."""
         vanished = self._vanished.get(key, {})
         current = latest([*vanished.values(), *(p for p in members if not is_withdrawn(p))])
-        failed = [p for p in current if causes.has_failed(p) or p.metadata.name in vanished]
-        intact = len(current) - len(failed)
-        now = self._cluster.clock()
-        settled = causes.recorded(members) or step_endings.bad_size(members, now)
-        if not settled:
-            if intact >= size:
-                self._workflows.forget(key)
-                return None
-            workflow = await self._workflows.follow(key, owner, self.queue.add)
-            if step_endings.argos_word(workflow, members[0], current, size, now):
-                # The cache may still show the run before an `argo retry`.
-                workflow = await self._workflows.read(key[0], owner)
-                settled = step_endings.argos_word(workflow, members[0], current, size, now)
-            if current and not (settled or failed):
-                await self._go_on_without_the_done(workflow, current, size)
-                settled = step_endings.stalemate(
-                    workflow, key, lambda: self._unbound[owner.uid], now
-                )
-            due = await self._replacements(key[0], owner, failed)
-            counts = Counts(minimum=size, running=intact, failed=len(failed), due=due)
-            if not settled and not (failed and decide(counts).final):
-                return None
+        if not members or not current:
+            return Decision(None, final=False)
+        size, now = max(map(step_endings.size_of, members)), self._cluster.clock()
         present = [pod for pod in current if pod.metadata.name not in vanished]
-        found = await causes.of_members(self._cluster, present, read_logs=False)
-        for name, pod in vanished.items():
-            at = min((cause.at for cause in found), default=now)
-            seen = causes.of_pod(pod, self._cluster.judge.known(pod), now)
-            if not (settled and settled.pod == name and not causes.has_failed(pod)):
-                gone = causes.of_deletion(name, causes.describe(pod), at)
-                found.append(seen if seen and causes.has_failed(pod) else gone)
-        return causes.first(found, settled)
+        others = [self._of_vanished(pod) for pod in current if pod.metadata.name in vanished]
+        failed = [p for p in current if p.metadata.name in vanished or self._has_failed(p)]
+        provisional = causes.provisional(present) or step_endings.bad_size(members, now)
+        if not provisional and len(current) - len(failed) >= size:
+            self._workflows.forget(key)
+            return Decision(None, final=False)
+
+        workflow = await self._workflows.follow(key, owner, self.queue.add)
+        said = step_endings.argos_word(workflow, members[0], current, size, now)
+        if said and not provisional:
+            # The cache may still show the run before an `argo retry`.
+            workflow = await self._workflows.read(key[0], owner)
+            provisional = step_endings.argos_word(workflow, members[0], current, size, now)
+        elif said and said.infrastructure and not said.pod:
+            others.append(Failure(said))
+        if not (provisional or failed):
+            await self._go_on_without_the_done(workflow, current, size)
+            provisional = step_endings.stalemate(
+                workflow, key, lambda: self._unbound[owner.uid], now
+            )
+        if not provisional:
+            due = await self._replacements(key[0], owner, failed)
+            counts = Counts(
+                minimum=size, running=len(current) - len(failed), failed=len(failed), due=due
+            )
+            if not (failed and decide(counts).final):
+                return Decision(None, final=False)
+            provisional = self._first_cause.guess(present, others)
+        if provisional and self._cluster.policies.enforces(key[0]):
+            # Survivors go before any log is read.
+            await self._end(members, provisional, final=False)
+        return await self._first_cause.decide(present, provisional, others)
+
+    def _has_failed(self, pod: Pod) -> bool:
+        return self._first_cause.of_member(pod) is not None
+
+    def _of_vanished(self, pod: Pod) -> Failure:
+        gone = causes.of_deletion(pod.metadata.name, causes.describe(pod), self._cluster.clock())
+        return self._first_cause.of_member(pod) or gone
+
+    async def _end(self, members: list[Pod], cause: Cause, *, final: bool) -> None:
+        """Stops the survivors and, once the cause is final, lets every member end with it."""
+        live = [p for p in members if not p.finished and held.reason(p) != held.Reason.RERUN]
+        survivors = [pod for pod in live if not (causes.is_stopped(pod) or self._has_failed(pod))]
+        await stopping.for_each(survivors, lambda pod: stopping.stop(self._client, pod, cause))
+        if final:
+            await stopping.for_each(live, lambda pod: self._settle(pod, cause))
+
+    async def _settle(self, pod: Pod, cause: Cause) -> None:
+        """Stores the cause on a member, in the write that ends it where no kubelet will."""
+        stored = {names.GANG_CAUSE: cause.model_dump_json(exclude_none=True)}
+        if _awaits_gang(pod):
+            await self._release(pod, stored)
+        elif not pod.spec.node_name:
+            # Argo would recreate the pod if it were deleted.
+            fresh = await self._client.find(resources.PODS.path(*pod.key), Pod)
+            if fresh and fresh.metadata.uid == pod.metadata.uid and fresh.awaits_node:
+                metadata = {"resourceVersion": fresh.metadata.resource_version}
+                status = failed_unbound(names.GANG_ENDED, cause.message)
+                await self._write(pod, {"metadata": metadata, "status": status}, stored)
+        elif names.GANG_CAUSE not in pod.metadata.annotations:
+            await self._write(pod, {"metadata": {"uid": pod.metadata.uid}}, stored)
+
+    async def _release(self, pod: Pod, annotations: dict[str, str] | None = None) -> None:
+        """Ends a member's hold. The write passes the status webhook, which gives it its phase."""
+        patch = held.release(pod, causes.RELEASED, self._cluster.clock())
+        await self._write(pod, patch, annotations or {})
+
+    async def _write(self, pod: Pod, patch: dict[str, Any], annotations: dict[str, str]) -> None:
+        patch["metadata"]["annotations"] = annotations
+        with tolerating(404):
+            path = resources.PODS.path(*pod.key, "status")
+            await self._client.patch(path, patch, content_type=STRATEGIC)
 
     async def _go_on_without_the_done(
         self, workflow: Workflow | None, current: list[Pod], size: int
@@ -131,20 +208,19 @@ class StepGangs:
         retriable = [pod for pod in failed if step_of(pod)[1] is not None]
         path = resources.WORKFLOWS.path(namespace, owner.name)
         workflow = await self._client.find(path, definitions.Workflow) if retriable else None
-        return (
-            sum(step_endings.may_be_retried(workflow, pod) for pod in retriable) if workflow else 0
-        )
+        if workflow is None:
+            return 0
+        # Under `limit: 0` no log need be read, which is the case of every large gang.
+        hopeful = [pod for pod in retriable if step_endings.may_be_retried(workflow, pod, True)]
+        await asyncio.gather(*map(self._cluster.judge.verdict, hopeful))
+        return sum(step_endings.may_be_retried(workflow, p, self._is_error(p)) for p in hopeful)
 
-    async def _stop(self, pod: Pod, cause: Cause) -> None:
-        stopped = await stopping.stop(self._client, pod, cause)
-        if stopped and not stopped.spec.node_name and not stopped.finished:
-            # No kubelet will end it, and Argo would recreate it if it were deleted.
-            failure = {
-                "metadata": {"resourceVersion": stopped.metadata.resource_version},
-                "status": failed_unbound(names.GANG_ENDED, cause.message),
-            }
-            path = resources.PODS.path(*pod.key, "status")
-            await self._client.patch(path, failure, content_type=STRATEGIC)
+    def _is_error(self, pod: Pod) -> bool:
+        """Returns whether Argo may yet read the member's failure as Error."""
+        if not _awaits_gang(pod):
+            return bool(reshaped.mark(pod) or not pod.finished or pod.deleted_at)
+        verdict = self._cluster.judge.known(pod)
+        return bool(pod.deleted_at or (verdict and verdict.cause == "infrastructure"))
 
     async def _rewire(self, key: Key, live: list[Pod]) -> None:
         """A member that missed the webhook has no rank. Argo recreates one that is deleted."""
@@ -153,7 +229,8 @@ class StepGangs:
             declared = step_endings.size_of(pod)
             if wiring.SERVICE in meta.labels or meta.deletion_timestamp or not declared:
                 continue
-            if pod.status.phase == "Pending" and self._rewirings.allows((key, meta.name)):
+            is_new = pod.status.phase == "Pending" and not held.reason(pod)
+            if is_new and self._rewirings.allows((key, meta.name)):
                 if await recreate(self._client, pod):
                     self._rewirings.spend((key, meta.name), meta.uid)
             else:
@@ -184,18 +261,22 @@ class StepGangs:
 
 def _waits_in_workflow(pod: Pod) -> str | None:
     """The Workflow's uid, for a member that is meant to get a node and has none."""
-    if not pod.awaits_node or _is_stopped(pod):
+    if not pod.awaits_node or causes.is_stopped(pod):
         return None
     owner = pod.owner("Workflow") if step_gang(pod) else None
     return owner.uid if owner else None
 
 
-def _is_stopped(pod: Pod) -> bool:
-    return causes.STOPPED_FOR in pod.metadata.annotations
+def _awaits_gang(pod: Pod) -> bool:
+    return held.reason(pod) == held.Reason.GANG
 
 
-def _died_of_deletion(pod: Pod) -> bool:
-    """Unlike a pod that podGC or `argo retry` removes once Argo has read its end."""
-    unread = pod.metadata.labels.get(names.ARGO_COMPLETED) != "true"
-    ours_or_replaced = _is_stopped(pod) or is_withdrawn(pod)
-    return pod.finished and unread and causes.has_failed(pod) and not ours_or_replaced
+def _was_lost(deleted: Pod) -> bool:
+    """Returns whether a pod's deletion cost its gang a member, unlike podGC's or `argo retry`'s."""
+    if names.GANG_CAUSE in deleted.metadata.annotations:
+        return False
+    if deleted.status.phase == "Running" or _awaits_gang(deleted):
+        return held.reason(deleted) != held.Reason.RERUN
+    unread = deleted.metadata.labels.get(names.ARGO_COMPLETED) != "true"
+    ours_or_replaced = causes.is_stopped(deleted) or is_withdrawn(deleted)
+    return deleted.finished and unread and causes.has_failed(deleted) and not ours_or_replaced

@@ -8,11 +8,11 @@ import msgspec
 from prometheus_client import Counter
 
 from regang.api.gang import Cause
+from regang.api.names import STOPPED_FOR
 from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
-from regang_controller.gangs.causes import STOPPED_FOR
 
 log = logging.getLogger(__name__)
 

@@ -68,5 +68,10 @@ class Gang(Object):
         """The attempt of each template on the way to the step, outermost first."""
         return tuple(map(int, _ATTEMPT.findall(self.node_name)))
 
+    @property
+    def reruns(self) -> int:
+        """How many Gangs of this step defaultRetry has replaced before this one."""
+        return wiring.number(self.metadata.annotations.get(names.RERUN)) or 0
+
     def precedes(self, other: "Gang") -> bool:
-        return (self.run, self.attempts) < (other.run, other.attempts)
+        return (self.run, self.attempts, self.reruns) < (other.run, other.attempts, other.reruns)

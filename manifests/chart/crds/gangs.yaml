@@ -166,6 +166,9 @@ spec:
               result:
                 type: string
                 description: Rank 0's termination message.
+              rerun:
+                type: boolean
+                description: Whether defaultRetry has the step run again, as a new Gang.
             type: object
         required:
         - spec

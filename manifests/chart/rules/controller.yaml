@@ -6,7 +6,7 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [patch, delete]
-# End the pods of a node that has been fenced.
+# End the pods of a fenced node, and those whose end the status webhook has held.
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]
@@ -29,14 +29,19 @@
 - apiGroups: [regang.io]
   resources: [clusterretrypolicies/status]
   verbs: [patch]
-# Find the retry strategy that governs a step, and whether defaultRetry would override an author's.
+# Find the retry strategy that governs a step, and whether its author opts out of defaultRetry.
 - apiGroups: [argoproj.io]
   resources: [workflows, workflowtemplates, clusterworkflowtemplates]
   verbs: [get]
-# Close the result that a dead `wait` container left open, which would block the retry.
+# Count defaultRetry's reruns, in one annotation.
+- apiGroups: [argoproj.io]
+  resources: [workflows]
+  verbs: [patch]
+# Close the result that a dead `wait` container left open, which would block the retry, and delete
+# the result of a pod that defaultRetry runs again.
 - apiGroups: [argoproj.io]
   resources: [workflowtaskresults]
-  verbs: [get, patch]
+  verbs: [get, patch, delete]
 # Fill in our own webhook configuration, and delete it on removal.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations]

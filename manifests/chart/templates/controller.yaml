@@ -64,7 +64,6 @@ spec:
             - --host=$(POD_IP)
             - --port={{ .Values.controller.port }}
             - --metrics-port={{ .Values.controller.metricsPort }}
-            - --argo-configmap={{ .Values.argo.namespace }}/{{ .Values.argo.configMap }}
             {{- range .Values.controller.schedulerNames }}
             - --scheduler-name={{ . }}
             {{- end }}

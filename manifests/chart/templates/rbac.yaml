@@ -8,11 +8,6 @@ rules:
   {{- range list "controller" "scheduler" "gangs" }}
   {{- $.Files.Get (printf "rules/%s.yaml" .) | trim | nindent 2 }}
   {{- end }}
-  # Argo's own settings can forbid defaultRetry's strategy, or supply one.
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [{{ .Values.argo.configMap | quote }}]
-    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -9,6 +9,8 @@ from regang_sandbox.api import Api, Object
 SIMULATED = "sandbox.regang.io/simulated"
 _FAULT = "sandbox.regang.io/fault"
 ALLOCATABLE_LAG = 6.0
+# Kubernetes waits 50 s from a node's last heartbeat, which came up to 10 s before its death.
+NODE_MONITOR_LAG = 40.0
 
 Kind = Literal["none", "unhealthy", "black-hole", "reboot", "shutdown", "dead"]
 
@@ -17,7 +19,7 @@ Kind = Literal["none", "unhealthy", "black-hole", "reboot", "shutdown", "dead"]
 class Fault:
     kind: Kind = "none"
     lag: float | None = ALLOCATABLE_LAG
-    """Seconds until `allocatable` shows that devices are gone. None is never."""
+    """Seconds until `allocatable` drops, or a dead node reads Unknown. None is never."""
     healthy: int = 0
     """How many devices an `unhealthy` node has left."""
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from regang_sandbox.api import Api, ApiError, Object
-from regang_sandbox.nodes.faults import ALLOCATABLE_LAG, SIMULATED, Fault
+from regang_sandbox.nodes.faults import ALLOCATABLE_LAG, NODE_MONITOR_LAG, SIMULATED, Fault
 from regang_sandbox.nodes.kubelet import ready_condition
 from regang_sandbox.nodes.simulator import Simulator
 from regang_sandbox.processes import LOOPBACK
@@ -112,9 +112,9 @@ class Nodes:
         """A graceful shutdown, as when a spot instance is taken back."""
         self._inflict(name, Fault("shutdown"))
 
-    def kill(self, name: str) -> None:
-        """The node falls silent: Ready is Unknown, and its pods' statuses freeze."""
-        self._inflict(name, Fault("dead"))
+    def kill(self, name: str, *, lag: float | None = NODE_MONITOR_LAG) -> None:
+        """The node loses power. Its pods' statuses freeze, and Ready is Unknown after `lag`."""
+        self._inflict(name, Fault("dead", lag))
 
     def drain(self, name: str) -> list[str]:
         return drain(self._api, name)

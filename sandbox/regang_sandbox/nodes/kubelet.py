@@ -105,6 +105,12 @@ class Kubelet:
     async def _report(self, before: Fault) -> None:
         fault = self.fault
         status: Object = {}
+        if fault.kind == "dead" and fault.lag != 0:
+            # Nothing shows that the node is dead until its heartbeats have been missed.
+            self.settled = True
+            if fault.lag is None:
+                return
+            await asyncio.sleep(fault.lag)
         if {fault.kind, before.kind} & _READINESS.keys():
             status["conditions"] = [ready_condition(fault.kind)]
         if fault.kind != before.kind and (fault.kind == "reboot" or before.kind in _READINESS):

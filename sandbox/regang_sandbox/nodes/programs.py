@@ -1,7 +1,8 @@
 """What a simulated container does. Its command is interpreted, never executed.
 
-The language is a sliver of sh: `sleep`, `echo`, `exit`, `true`, `false` and `[ a = b ]`, joined
-by `;`, `&&` and `||`, with the container's variables and `echo text > file`.
+The language is a sliver of sh: `sleep`, `echo`, `exit`, `true`, `false`, `[ a = b ]` and
+`trap 'exit N' TERM`, joined by `;`, `&&` and `||`, with the container's variables and
+`echo text > file`.
 """
 
 import asyncio
@@ -14,7 +15,9 @@ from regang_sandbox.api import Object
 
 _VARIABLE = re.compile(r"\$(?:\((\w+)\)|\{(\w+)\}|(\w+))")
 _COMMAND = re.compile(
-    r"sleep (\d+(\.\d+)?|infinity)|exit \d+|true|false|echo( .*)?|\[ \S* !?= \S* \]", re.DOTALL
+    r"sleep (\d+(\.\d+)?|infinity)|exit \d+|true|false|echo( .*)?|\[ \S* !?= \S* \]"
+    r"|trap exit \d+ TERM",
+    re.DOTALL,
 )
 _JOINERS = (";", "&&", "||")
 
@@ -26,6 +29,8 @@ Statement = tuple[str, list[str]]
 class Output:
     log: str = ""
     files: dict[str, str] = field(default_factory=dict)
+    on_sigterm: int | None = None
+    """The exit code with which the program answers SIGTERM, if it has set a trap."""
 
 
 def script_of(container: Object, source: str = "") -> str:
@@ -74,6 +79,8 @@ async def run(statements: list[Statement], output: Output) -> int:
                 output.log += " ".join(text) + "\n"
             case ["[", left, operator, right, "]"]:
                 code = int((left == right) != (operator == "="))
+            case ["trap", action, "TERM"]:
+                output.on_sigterm = int(action.removeprefix("exit "))
             case ["false"]:
                 code = 1
     return code

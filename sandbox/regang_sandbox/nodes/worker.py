@@ -173,6 +173,8 @@ class Worker:
     def _exit(self, container: Object, how: Exit) -> None:
         output = self.outputs[container["name"]]
         output.log += how.log
+        if how.code == outcomes.TERMINATED.code and output.on_sigterm is not None:
+            how = replace(how, code=output.on_sigterm)
         if self._step and how.code and how.reason in ("", "Error"):
             output.log += f"Error: exit status {how.code}\n"  # as Argo's emissary does
         falls_back = container["terminationMessagePolicy"] == "FallbackToLogsOnError"

@@ -1,0 +1,137 @@
+"""Finds the cause of a gang's end from its members, their logs and their nodes.
+
+Both forms of gang call this, on the leader. The decision is final once every member has been heard
+from, so neither the order of the reports nor the size of the gang changes it.
+"""
+
+import asyncio
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from cachetools import TTLCache
+
+from regang.api.gang import Cause
+from regang.kube import held
+from regang.kube.pods import Pod
+from regang_controller.cluster import Cluster
+from regang_controller.gangs import causes
+from regang_controller.gangs.causes import Failure
+
+# How often to look again while a decision is open. A node that dies changes none of its pods.
+RECHECK = 1.0
+_LOGS_AT_ONCE = 32
+_LOG_DEADLINE = 10.0
+
+
+class Decision(NamedTuple):
+    """The first cause as far as it is known."""
+
+    cause: Cause | None
+    final: bool
+
+
+class _Judged(NamedTuple):
+    resource_version: str
+    failure: Failure | None
+    needs_log: bool
+
+
+class FirstCause:
+    """Judges each version of a member once, and reads only the logs that could matter."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._judged: TTLCache[str, _Judged] = TTLCache(50_000, 900)
+
+    def guess(self, members: Collection[Pod], others: Iterable[Failure] = ()) -> Cause | None:
+        """Returns the first cause without reading a log, so that survivors can stop at once."""
+        return causes.first([*self._failures(members, None), *others], None)
+
+    async def decide(
+        self,
+        members: Collection[Pod],
+        provisional: Cause | None,
+        others: Collection[Failure] = (),
+        *,
+        since: float = 0,
+    ) -> Decision:
+        """Revises the provisional cause. `others` are the failures that no member's pod shows.
+
+        Failures before `since` are left out: a gang with spare members has outlived them.
+        """
+
+        def first(pods: Collection[Pod]) -> Cause | None:
+            found = [*self._failures(pods, provisional), *others]
+            recent = (f for f in found if f.cause.at >= since or f.cause.rule == causes.UNREACHABLE)
+            return causes.first(recent, provisional)
+
+        while unread := self._worth_reading(members, first(members)):
+            await asyncio.gather(*map(self._read_log, unread))
+        cause = first(members)
+        unheard = [pod for pod in members if self._is_unheard(pod)]
+        final = cause is not None and self._cluster.clock() >= causes.final_at(cause, unheard)
+        return Decision(cause, final)
+
+    def of_member(self, pod: Pod) -> Failure | None:
+        """Returns the member's own failure, from its status and the logs read so far."""
+        return self._judge(pod).failure
+
+    def _failures(self, members: Collection[Pod], provisional: Cause | None) -> list[Failure]:
+        found = []
+        for pod in members:
+            failure = None if held.has_ended(pod) else self._silence(pod)
+            failure = failure or self.of_member(pod)
+            if failure and not _answers_our_stop(pod, failure.cause, provisional):
+                found.append(failure)
+        return found
+
+    def _silence(self, pod: Pod) -> Failure | None:
+        return causes.of_silence(pod, self._cluster.nodes.get("", pod.spec.node_name))
+
+    def _is_unheard(self, pod: Pod) -> bool:
+        return bool(pod.spec.node_name) and not held.has_ended(pod) and not self._silence(pod)
+
+    def _judge(self, pod: Pod) -> _Judged:
+        judged = self._judged.get(pod.metadata.uid)
+        if judged is None or judged.resource_version != pod.metadata.resource_version:
+            judged = self._remember(pod, has_tried_log=False)
+        return judged
+
+    def _remember(self, pod: Pod, *, has_tried_log: bool) -> _Judged:
+        judge, failure, unread = self._cluster.judge, None, False
+        if causes.has_failed(pod):
+            own = causes.before_our_stop(pod)
+            failure = causes.of_pod(pod, judge.known(own), self._cluster.clock())
+            unread = bool(judge.unread(own))
+            if unread and has_tried_log and not failure.cause.infrastructure:
+                failure = Failure(failure.cause.model_copy(update={"rule": causes.UNREAD}))
+        judged = _Judged(pod.metadata.resource_version, failure, unread and not has_tried_log)
+        self._judged[pod.metadata.uid] = judged
+        return judged
+
+    def _worth_reading(self, members: Collection[Pod], best: Cause | None) -> list[Pod]:
+        """Returns the earliest members whose logs could show a cause that comes before `best`."""
+        if best is None:
+            return []
+        settled = best.infrastructure
+        unread = [
+            (judged.failure.cause.at, pod.metadata.name != best.pod, pod.key, pod)
+            for pod in members
+            if (judged := self._judge(pod)).needs_log and judged.failure
+            if causes.is_weak(best) or judged.failure.cause.at <= best.at - settled
+        ]
+        return [each[-1] for each in sorted(unread)[:_LOGS_AT_ONCE]]
+
+    async def _read_log(self, pod: Pod) -> None:
+        await self._cluster.judge.verdict(causes.before_our_stop(pod), within=_LOG_DEADLINE)
+        self._remember(pod, has_tried_log=True)
+
+
+def _answers_our_stop(pod: Pod, cause: Cause, provisional: Cause | None) -> bool:
+    """A stopped member's own failure counts only if it preceded the provisional cause."""
+    if not causes.is_stopped(pod) or cause.infrastructure:
+        return False
+    if provisional is None or cause.rule == "stopped-with-gang":
+        return True
+    is_revision = cause.pod == provisional.pod and not provisional.infrastructure
+    return not (is_revision or cause.at < provisional.at)
