@@ -73,13 +73,19 @@ class Judge:
                     await asyncio.gather(*(self._read(pod, name) for name in unread))
         return self.known(pod)
 
+    def was_interrupted(self, pod: Pod) -> bool:
+        """Returns whether the pod was told to stop mid-work, even by a mark that is now gone."""
+        return was_interrupted(pod, self._events(pod))
+
+    def _events(self, pod: Pod) -> list[tuple[str, str]]:
+        return [(_VOLCANO_EVICTS, "")] if pod.metadata.uid in self._evicted else []
+
     def _classify(self, pod: Pod, tails: dict[str, str]) -> Verdict | None:
         rules = self._policies.current.rules
-        events = [(_VOLCANO_EVICTS, "")] if pod.metadata.uid in self._evicted else []
-        if pod.status.phase == "Succeeded" and was_interrupted(pod):
+        if pod.status.phase == "Succeeded" and self.was_interrupted(pod):
             failed = msgspec.structs.replace(pod.status, phase="Failed")
             pod = msgspec.structs.replace(pod, status=failed)
-        return classify(pod, now=self._clock(), logs=tails, rules=rules, events=events)
+        return classify(pod, now=self._clock(), logs=tails, rules=rules, events=self._events(pod))
 
     async def _read(self, pod: Pod, container: str) -> None:
         try:

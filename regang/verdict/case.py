@@ -110,7 +110,7 @@ class Case:
         if containers.all_succeeded(pod):
             # Stopped by its kubelet, a program that traps SIGTERM exits 0 halfway through.
             stopped = disruption is not None and disruption.reason == disruptions.BY_KUBELET
-            stopped = stopped or disruptions.was_interrupted(pod)
+            stopped = stopped or disruptions.was_interrupted(pod, self.events)
             return not stopped and pod.status.reason != "DeadlineExceeded"
         return (
             not pod.status.message

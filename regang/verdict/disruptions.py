@@ -62,12 +62,12 @@ def preceded_by(disruption: Disruption, first: Exit, pod: Pod) -> bool:
     return first.at < disruption.at - margin
 
 
-def was_interrupted(pod: Pod) -> bool:
+def was_interrupted(pod: Pod, events: Sequence[tuple[str, str]] = ()) -> bool:
     """Returns whether a workload that exited 0 did so because the platform told it to stop.
 
     A program that saves its state on SIGTERM exits 0 halfway through its work.
     """
-    found = find(pod, None)
+    found = find(pod, None, events)
     if found is None or found.at is None:
         return False
     if found.reason == BY_KUBELET:

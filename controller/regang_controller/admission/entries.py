@@ -43,7 +43,8 @@ _ENDING = {
     "ended-badly": "has(object.status.phase) && (object.status.phase == 'Failed'"
     f" || object.status.phase == 'Succeeded' && {_DISRUPTED})",
     "new-or-resent": f"!{_WAS_OVER} || {_marked('oldObject')}"
-    " || oldObject.status.phase == 'Failed' && object.status.phase == 'Succeeded'",
+    " || oldObject.status.phase == 'Failed' && (object.status.phase == 'Succeeded'"
+    f" || has(oldObject.status.message) && !{_HAS_MESSAGE} && {_DISRUPTED})",
     "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}",
 }
 _HAS_STRATEGY = _node_name_matches(r"\([0-9]+\)")

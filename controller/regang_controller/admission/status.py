@@ -15,6 +15,7 @@ from regang.kube import held, reshaped
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
 from regang.verdict import Verdict, never_started
+from regang.verdict.containers import succeeded
 from regang_controller.argo import reshaping
 from regang_controller.argo.prospects import Prospects
 from regang_controller.cluster import Cluster
@@ -36,14 +37,20 @@ async def review(cluster: Cluster, prospects: Prospects, new: Json, old: Json) -
     if mark := reshaping.mark_of(stored):
         new["status"] = reshaping.reshaped_status(new, mark)
     elif stored.get("phase") in ("Failed", "Succeeded"):
-        if stored["phase"] == "Failed" and pod.status.phase == "Succeeded":
+        if stored["phase"] == "Failed" and _reads_as_success(cluster, pod):
             new["status"] |= {"phase": "Failed", "message": stored.get("message", "")}
     elif not cluster.policies.enforces(pod.metadata.namespace):
         return
     elif _stays_held(pod, cluster.clock()):
         new["status"]["phase"] = stored["phase"]
-    elif causes.has_failed(pod):
+    elif causes.has_failed(pod) or cluster.judge.was_interrupted(pod):
         await _Ending(cluster, prospects, reshaped.original(pod), new, stored["phase"]).decide()
+
+
+def _reads_as_success(cluster: Cluster, pod: Pod) -> bool:
+    """Argo overlooks the killed sidecars of a Failed pod, unless the pod has a message."""
+    was_cut_short = not pod.status.message and cluster.judge.was_interrupted(pod)
+    return pod.status.phase == "Succeeded" or (was_cut_short and succeeded(pod, "main"))
 
 
 def _stays_held(pod: Pod, now: float) -> bool:
@@ -96,7 +103,7 @@ class _Ending:
             self._hold(held.Reason.RERUN, message)
         elif (
             outcome == Outcome.POLICY
-            and self._pod.status.phase == "Succeeded"
+            and _reads_as_success(self._cluster, self._pod)
             and await self._outcome(verdict, phase="Failed") == Outcome.RESHAPED
         ):
             # Work that was cut short is retried under OnFailure too, if it reads Failed.
