@@ -1,6 +1,7 @@
 """Takes regang out of a cluster's workings, in the order that strands nothing."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from regang.api import health, names
@@ -13,6 +14,8 @@ from regang.restoration import restore_status
 
 # Longer than the API server and the controller need to notice that the webhooks are gone.
 _SETTLE = 1.0
+# Three of Argo's reconciles, at its default pace.
+_ARGO_READS_WITHIN = 30
 
 
 async def uninstall(client: Client, say: Callable[[str], None]) -> None:
@@ -32,8 +35,7 @@ async def uninstall(client: Client, say: Callable[[str], None]) -> None:
             # A schedulerName cannot be changed.
             if await recreate(client, pod):
                 say(f"handed {'/'.join(pod.key)} back to kube-scheduler")
-    for pod in await _reshaped_pods(client):
-        await restore_status(client, pod)
+    await _restore_statuses(client, say)
     say("Argo now behaves as stock; the controller can be deleted")
 
 
@@ -52,7 +54,20 @@ async def _waiting_retries(client: Client) -> list[Pod]:
     return [pod for pod in pods if not pod.metadata.deletion_timestamp]
 
 
+async def _restore_statuses(client: Client, say: Callable[[str], None]) -> None:
+    """Takes our entries out of each pod's status, once Argo has read them."""
+    give_up = time.monotonic() + _ARGO_READS_WITHIN
+    while pods := await _reshaped_pods(client):
+        read = [pod for pod in pods if pod.metadata.labels[names.ARGO_COMPLETED] == "true"]
+        for pod in read:
+            await restore_status(client, pod)
+        if time.monotonic() > give_up:
+            for pod in await _reshaped_pods(client):
+                say(f"left our entries in {'/'.join(pod.key)}, which Argo has not read yet")
+            return
+        await asyncio.sleep(_SETTLE)
+
+
 async def _reshaped_pods(client: Client) -> list[Pod]:
-    """Returns the pods that Argo is done with, and whose status still has our entries."""
-    done = {"labelSelector": f"{names.ARGO_COMPLETED}=true", "fieldSelector": "status.phase=Failed"}
-    return list(filter(reshaped.mark, await client.list(resources.PODS.path(), Pod, params=done)))
+    steps = {"labelSelector": names.ARGO_COMPLETED, "fieldSelector": "status.phase=Failed"}
+    return list(filter(reshaped.mark, await client.list(resources.PODS.path(), Pod, params=steps)))
