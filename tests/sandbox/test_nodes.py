@@ -1,5 +1,7 @@
 """The simulated nodes write what a real kubelet writes."""
 
+import time
+
 import pytest
 
 from regang_sandbox.api import ApiError
@@ -117,6 +119,35 @@ def test_node_faults_end_the_pods_on_them(kube):
     assert kube.api.get("Pod", "dead")["status"]["phase"] == "Running"
     kube.nodes.heal("dead")
     until(lambda: not kube.api.find("Pod", "dead"))
+
+
+def test_a_dead_node_reads_ready_until_its_lag_has_passed(kube):
+    def ready(node):
+        return node["status"]["conditions"][0]["status"]
+
+    kube.nodes.add("late", "unnoticed")
+    start(kube, "p", node="late")
+    kube.pods.running()
+    kube.nodes.kill("unnoticed")
+    began = time.monotonic()
+    kube.nodes.kill("late", lag=2)
+    kube.api.wait("Node", "late", lambda node: ready(node) == "Unknown")
+    assert time.monotonic() - began >= 2
+    assert ready(kube.api.get("Node", "unnoticed")) == "True"
+    assert kube.api.get("Pod", "p")["status"]["phase"] == "Running"
+
+
+def test_a_trap_answers_sigterm_but_not_a_power_loss(kube):
+    scripts = {"saves": "trap 'exit 0' TERM; sleep infinity", "plain": "sleep infinity"}
+    kube.nodes.add("spot", "rebooted")
+    for name, script in scripts.items():
+        start(kube, name, script, node="spot")
+    start(kube, "lost", scripts["saves"], node="rebooted")
+    kube.pods.running(3)
+    kube.nodes.shut_down("spot")
+    kube.nodes.reboot("rebooted")
+    codes = {name: ending(status(kube, name, "Failed"))["exitCode"] for name in (*scripts, "lost")}
+    assert codes == {"saves": 0, "plain": 143, "lost": 255}
 
 
 def test_a_lowered_deadline_ends_the_pod(kube):
