@@ -3,7 +3,15 @@
 import time
 from collections import Counter, defaultdict
 
-from benchmarks.chaos.programs import attempt_of, is_member, kind_of, running, workflow_of
+from benchmarks.chaos.programs import (
+    attempt_of,
+    crashed_on_a_peer,
+    is_member,
+    kind_of,
+    running,
+    was_cut_short,
+    workflow_of,
+)
 from benchmarks.chaos.promises import Promise
 from benchmarks.fleet_workflows import hit_its_bug, was_rejected
 from regang.api import names
@@ -17,6 +25,8 @@ from regang_sandbox.workspace import has_ended
 
 GPUS_PER_NODE = 8
 LOST_RACES = "races that regang lost to kube-scheduler"
+SAVED = "pods that saved and exited 0 in a drain"
+CRASHED = "members that crashed on a dead node's peer"
 
 
 def was_lost(pod: Object) -> bool:
@@ -57,7 +67,12 @@ class Ledger:
 
     def see_pod(self, pod: Object, exists: bool) -> None:
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+        before = self._pods[workflow_of(pod)].get(uid, {"status": {}})
         self._pods[workflow_of(pod)][uid] = pod
+        if name in self.live and "deletionTimestamp" in pod["metadata"] and not is_agent(pod):
+            self.counts[SAVED] += was_cut_short(pod) and not was_cut_short(before)
+        if name in self.live:
+            self.counts[CRASHED] += crashed_on_a_peer(pod) and not crashed_on_a_peer(before)
         if exists and not is_terminal(pod["status"]):
             self.live[name] = pod
         elif name in self.live and self.live[name]["metadata"]["uid"] == uid:
@@ -116,14 +131,27 @@ class Ledger:
         if not has_ended(workflow):
             self.broken[Promise.ENDS].append(name)
         elif status["phase"] == "Succeeded":
-            self.counts["workflows that succeeded"] += 1
+            self._judge_success(name, last)
         elif any(map(hit_its_bug, last)):
             self.counts["workflows that their own bug failed"] += 1
         elif any(map(self._ended_unguarded, last)):
             self.counts["workflows lost mid-run while no replica answered"] += 1
         else:
             breach = f"{name} ended {status['phase']}: {status.get('message')}"
-            self.broken[Promise.RETRIED].append(breach)
+            lost_a_node = any(map(crashed_on_a_peer, last))
+            self.broken[Promise.OUTLIVES_A_NODE if lost_a_node else Promise.RETRIED].append(breach)
+
+    def _judge_success(self, name: str, attempt: list[Object]) -> None:
+        # Argo may create a deleted pod again under its name, within one attempt.
+        newest = {pod["metadata"]["name"]: pod for pod in attempt}
+        cut_short = [pod for pod in newest.values() if was_cut_short(pod)]
+        if not cut_short:
+            self.counts["workflows that succeeded"] += 1
+        elif any(map(self._ended_unguarded, cut_short)):
+            self.counts["workflows cut short while no replica answered"] += 1
+        else:
+            breach = f"{name} succeeded on {cut_short[0]['metadata']['name']}"
+            self.broken[Promise.WORK_DONE].append(breach)
 
     def _ended_unguarded(self, pod: Object) -> bool:
         """Only a rejection waits for the webhook. A plugin gang has no need of it."""

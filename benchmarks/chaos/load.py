@@ -18,6 +18,7 @@ from regang_sandbox.workspace import Workspace, has_ended
 
 AT_ONCE = {"step": 5, "steps": 2, "plugin": 2}
 _RETRIES = "30"
+_HABITS = ("saves", "bug", "ok", "saves")
 # Argo goes on running a workflow that was deleted while its watch was down.
 _KEPT_FOR = 90
 
@@ -49,7 +50,7 @@ def gang_workflow(name: str) -> Object:
 def _names(kind: str, seed: int) -> Iterator[str]:
     dice = random.Random(f"{seed} {kind}")
     for number in itertools.count():
-        yield f"{kind}-{number}-{dice.randint(4, 8)}-{'bug' if number % 4 == 1 else 'ok'}"
+        yield f"{kind}-{number}-{dice.randint(4, 8)}-{_HABITS[number % len(_HABITS)]}"
 
 
 class Load:

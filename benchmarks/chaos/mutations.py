@@ -46,7 +46,23 @@ MUTATIONS = (
         (),
         {"step": 2},
         "admission/status.py",
-        {' or verdict.cause != "infrastructure"': ""},
+        {'if verdict.cause != "infrastructure" and not deleted:': "if False:"},
+    ),
+    Mutation(
+        "no-wait-for-silent-members",
+        Promise.OUTLIVES_A_NODE,
+        ("gang_loses_a_node",),
+        {"steps": 1},
+        "gangs/first_cause.py",
+        {"causes.final_at(cause, unheard)": "0"},
+    ),
+    Mutation(
+        "exit-0-is-success",
+        Promise.WORK_DONE,
+        ("saver_is_drained",),
+        {"step": 1},
+        "admission/status.py",
+        {"if not (pod.finished and ": 'if not (pod.status.phase == "Failed" and '},
     ),
     Mutation(
         "no-wait-for-survivors",
@@ -124,6 +140,6 @@ MUTATIONS = (
         (),
         {"steps": 2},
         "gangs/steps.py",
-        {"await stopping.for_each(survivors, lambda pod: self._stop(pod, cause))": "pass"},
+        {"await stopping.for_each(survivors, ": "await stopping.for_each([], "},
     ),
 )

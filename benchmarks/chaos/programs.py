@@ -1,5 +1,6 @@
 """What the workflows' containers do. A gang's members wait for each other, as NCCL's do."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +15,10 @@ from regang_sandbox.nodes.worker import Worker
 
 GANG_SIZE = 3
 _BUG_AFTER = 2
+_CRASH_AFTER = 1
+# The termination message of a program that has done all of its work.
+_FINISHED = "finished"
+_PEER_LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer"
 
 
 def workflow_of(pod: Object) -> str:
@@ -41,9 +46,30 @@ def _course(pod: Object) -> tuple[int, bool]:
     return (_BUG_AFTER, True) if health == "bug" else (int(seconds), False)
 
 
+def saves_on_sigterm(pod: Object) -> bool:
+    return workflow_of(pod).endswith("-saves")
+
+
 def script_for(pod: Object) -> str:
     seconds, buggy = _course(pod)
-    return "sleep infinity" if is_member(pod) else f"sleep {seconds}; exit {BUG * buggy}"
+    trap = "trap 'exit 0' TERM; " if saves_on_sigterm(pod) else ""
+    end = f"exit {BUG}" if buggy else f"echo {_FINISHED} > /dev/termination-log"
+    return trap + ("sleep infinity" if is_member(pod) else f"sleep {seconds}; {end}")
+
+
+def was_cut_short(pod: Object) -> bool:
+    """Returns whether the program exited 0 before its work was done."""
+    end = _end_of_main(pod)
+    return end.get("exitCode") == 0 and end.get("message") != _FINISHED
+
+
+def crashed_on_a_peer(pod: Object) -> bool:
+    return _end_of_main(pod).get("message") == _PEER_LOST
+
+
+def _end_of_main(pod: Object) -> Object:
+    mains = (each for each in pod["status"].get("containerStatuses", ()) if each["name"] == "main")
+    return next((each["state"].get("terminated", {}) for each in mains), {})
 
 
 def running(simulator: Simulator) -> Iterator[Worker]:
@@ -55,12 +81,28 @@ def running(simulator: Simulator) -> Iterator[Worker]:
 
 
 class Training:
-    """A gang works once it is whole. Survivors of a loss hang until someone stops them."""
+    """A gang works once it is whole.
+
+    Its survivors crash a second after a node has lost power. After any other loss they hang until
+    someone stops them.
+    """
 
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
         self._whole_since: dict[str, float] = {}
         self._done: set[str] = set()
+        self._crash_at: dict[str, float] = {}
+
+    def at_work(self) -> list[Object]:
+        """Returns the members of the gangs that are whole."""
+        pods = (worker.pod for worker in running(self._simulator))
+        return [pod for pod in pods if attempt_of(pod) in self._whole_since.keys() - self._done]
+
+    def lose_power(self, node: str) -> None:
+        """Tells the gangs that are at work on the node that it is about to die."""
+        for pod in self.at_work():
+            if pod["spec"]["nodeName"] == node:
+                self._crash_at[attempt_of(pod)] = time.monotonic() + _CRASH_AFTER
 
     def advance(self) -> None:
         gangs: dict[str, list[Worker]] = defaultdict(list)
@@ -72,10 +114,14 @@ class Training:
         self._whole_since = {gang: before.get(gang, now) for gang in whole}
         for gang, members in gangs.items():
             seconds, buggy = _course(members[0].pod)
+            if now >= self._crash_at.get(gang, math.inf):
+                del self._crash_at[gang]
+                for member in members:
+                    member.end(Exit(1, log=f"{_PEER_LOST}\n", message=_PEER_LOST))
             # Argo may run a member again whose node went before it could report its end.
-            if gang in self._done or now >= self._whole_since.get(gang, now) + seconds:
+            elif gang in self._done or now >= self._whole_since.get(gang, now) + seconds:
                 self._done.add(gang)
                 for member in members:
                     rank = variables(member.pod["spec"]["containers"][-1]).get("REGANG_RANK", "1")
                     if not buggy or rank == "1":
-                        member.end(Exit(BUG * buggy))
+                        member.end(Exit(BUG) if buggy else Exit(message=_FINISHED))

@@ -99,7 +99,7 @@ class Run:
             stack.enter_context(sandbox.watching("Pod", self._ledger.see_pod, namespace))
             stack.enter_context(sandbox.watching("Service", self._ledger.see_service, namespace))
             stack.enter_context(sandbox.watching("Workflow", self._load.see, namespace))
-            nodes = NodeFaults(self._stage, self._dice("victims"))
+            nodes = NodeFaults(self._stage, self._ledger, self._training, self._dice("victims"))
             self._began = time.monotonic()
             self._drive(
                 self._replica_faults(),

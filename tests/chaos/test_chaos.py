@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.chaos.ledger import LOST_RACES
+from benchmarks.chaos.ledger import CRASHED, LOST_RACES, SAVED
 from benchmarks.chaos.mutations import MUTATIONS
 from benchmarks.chaos.promises import Promise
 from benchmarks.chaos.replica_faults import REJECTED_IN_OUTAGE
@@ -13,7 +13,7 @@ FAULTS = {
     *("crash", "freeze", "clean_stop", "outage", "api_restart", "race"),
     *("error_storm", "expired_watches", "new_token", "new_certificate"),
     *("node_unhealthy", "node_black_hole", "node_rebooted", "node_shut_down", "node_dead"),
-    *("node_drained", "node_deleted"),
+    *("node_drained", "node_deleted", "gang_loses_a_node", "saver_is_drained"),
 }
 
 
@@ -37,7 +37,8 @@ def test_every_fault_was_played_and_felt(report):
     assert report.faults.keys() == FAULTS
     assert report.injected.keys() == {"401", "410", "429", "500", "lost reply"}
     assert report.counts[REJECTED_IN_OUTAGE] == 1
-    assert report.counts[LOST_RACES] >= 1
+    for felt in (LOST_RACES, CRASHED, SAVED):
+        assert report.counts[felt] >= 1, felt
     for kind in ("step", "steps", "plugin"):
         assert report.counts[f"workflows of the kind {kind}"] >= 2
     assert report.counts["workflows that their own bug failed"] >= 1
