@@ -69,6 +69,8 @@ class _Ending:
         self._pod = pod
         self._raw = raw
         self._earlier_phase = earlier_phase
+        # A restarted kubelet may reject a running pod, with a status that lists no container.
+        self._has_run = earlier_phase == "Running" or not never_started(pod)
         self._now = cluster.clock()
 
     async def decide(self) -> None:
@@ -83,7 +85,7 @@ class _Ending:
     async def _hold_for_gang(self) -> None:
         """Holds a member's end, unless defaultRetry will run this member again alone."""
         pod = self._pod
-        if self._may_rerun() and never_started(pod) and not causes.is_stopped(pod):
+        if self._may_rerun() and not self._has_run and not causes.is_stopped(pod):
             verdict = self._cluster.judge.without_logs(pod)
             if verdict and await self._outcome(verdict) == Outcome.RERUN:
                 self._hold(held.Reason.RERUN, verdict.summary)
@@ -124,7 +126,7 @@ class _Ending:
             return Outcome.USER
         own = reshaping.own_template(self._raw)
         outcome = await self._prospects.of(
-            self._pod, own, self._now, verdict, whole_gang=whole_gang, phase=phase
+            self._pod, own, self._now, verdict, started=whole_gang or self._has_run, phase=phase
         )
         return Outcome.USER if deleted and outcome != Outcome.RERUN else outcome
 

@@ -39,17 +39,17 @@ class Prospects:
         now: float,
         verdict: Verdict | None = None,
         *,
-        whole_gang: bool = False,
+        started: bool = False,
         phase: str = "Error",
     ) -> Outcome:
         """Returns RESHAPED or RERUN if the step would run again, or else why it would not.
 
         `own` is the pod's copy of its template, and `phase` is what Argo would read. With
-        `whole_gang`, the pod's gang has ended, so it counts as started whatever this member did.
+        `started`, the step counts as started whatever the pod's own status says.
         """
         ends = (e.state.terminated for e in pod.status.container_statuses if e.name == "main")
         failure = retries.Failure(
-            started=whole_gang or not never_started(pod),
+            started=started or not never_started(pod),
             exit_code=next((end.exit_code for end in ends if end), -1),
             message=reshaping.node_message(verdict, pod) if verdict else None,
             phase=phase,
