@@ -144,7 +144,9 @@ def never_started(pod: Pod) -> bool:
     """Whether it is certain that no main container ever ran."""
     pod = reshaped.original(pod)
     condition = pod.condition("Initialized")
-    initialized = condition is not None and condition.status == "True"
+    # A rejected pod with no init container reads Initialized, though it got nowhere.
+    rejected = pod.status.message.startswith("Pod was rejected")
+    initialized = condition is not None and condition.status == "True" and not rejected
     return not any(
         _may_have_run(status, initialized)
         for status in pod.status.container_statuses
