@@ -1,7 +1,7 @@
 """Whose failures count against a node. Every replica keeps track, so a new leader knows too."""
 
 from regang.api import names
-from regang.kube import quantity, reshaped
+from regang.kube import held, quantity, reshaped
 from regang.kube.pods import Pod
 from regang.verdict import Evidence, Verdict
 from regang_controller.cluster import Cluster
@@ -21,7 +21,9 @@ class Witnesses:
             return
         if old is None and _placed_by_a_scheduler(new):
             self._scheduled.add(new.metadata.uid)
-        if new.status.phase == "Failed" and self._suffered(old, new):
+        # A pod that defaultRetry replaces never reads Failed.
+        is_rerun = held.reason(new) == held.Reason.RERUN
+        if is_rerun or (new.status.phase == "Failed" and self._suffered(old, new)):
             self._cluster.avoidance.note(new)
 
     def was_scheduled(self, pod: Pod) -> bool:
