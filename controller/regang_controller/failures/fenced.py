@@ -6,11 +6,14 @@ from regang.api import names
 from regang.api.model import seconds
 from regang.api.outcome import Outcome
 from regang.api.policy import PolicySpec
+from regang.api.reruns import Reruns
 from regang.kube import held, resources
 from regang.kube.client import STRATEGIC, tolerating
 from regang.kube.meta import epoch, timestamp
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
+from regang_controller.argo.definitions import Workflow
+from regang_controller.argo.opt_out import has_opted_out
 from regang_controller.argo.prospects import Prospects
 from regang_controller.cluster import Term
 from regang_controller.failures import scope
@@ -108,7 +111,18 @@ class FencedPods:
         if not scope.argo_is_waiting(pod):
             return False
         outcome = await self._prospects.of(pod, None, self._cluster.clock())
-        return outcome in (Outcome.RESHAPED, Outcome.RERUN)
+        if outcome == Outcome.RERUN:
+            return await self._has_rerun_left(pod)
+        return outcome == Outcome.RESHAPED
+
+    async def _has_rerun_left(self, pod: Pod) -> bool:
+        client, policy = self._term.client, self._cluster.policies.current.default_retry
+        key = pod.metadata.namespace, pod.metadata.labels[names.ARGO_WORKFLOW]
+        workflow = await client.find(resources.WORKFLOWS.path(*key), Workflow)
+        if not (policy and workflow) or await has_opted_out(client, workflow):
+            return False
+        reruns = Reruns.of(workflow.metadata, workflow.status.started_at or "")
+        return reruns.count(pod.metadata) < policy.limit
 
     async def _end(self, pod: Pod, message: str) -> None:
         disrupted = {
