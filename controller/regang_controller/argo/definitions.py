@@ -44,12 +44,10 @@ class Reference(Slim):
 class Parameter(Slim):
     name: str = ""
     value: object = None
-    value_from: Slim | None = None
 
 
 class Arguments(Slim):
     parameters: tuple[Parameter, ...] = ()
-    artifacts: tuple[Slim, ...] = ()
 
 
 class Call(Slim):
@@ -68,17 +66,6 @@ class Task(Call):
     name: str = ""
     depends: str = ""
     continue_on: ContinueOn | None = None
-    on_exit: str = ""
-    hooks: dict[str, Call] = {}
-    arguments: Arguments | None = None
-    when: str = ""
-    with_items: object = None
-    with_param: str = ""
-    with_sequence: Slim | None = None
-
-    @property
-    def loops(self) -> bool:
-        return bool(self.with_items or self.with_param or self.with_sequence)
 
 
 class Dag(Slim):
@@ -90,17 +77,10 @@ class Template(Slim):
     metadata: Meta | None = None
     retry_strategy: Strategy | None = None
     inputs: Arguments | None = None
-    timeout: str = ""
-    pending_timeout: str = ""
-    memoize: Slim | None = None
-    synchronization: Slim | None = None
     dag: Dag | None = None
     steps: tuple[tuple[Task, ...], ...] = ()
     container_set: Slim | None = None
     daemon: bool = False
-    http: Slim | None = None
-    plugin: Slim | None = None
-    suspend: Slim | None = None
 
     @property
     def tasks(self) -> list[Task]:
@@ -141,9 +121,9 @@ class Spec(Slim):
     workflow_template_ref: Reference | None = None
     arguments: Arguments = msgspec.field(default_factory=Arguments)
 
-
-def exit_handler(holder: Spec | Task) -> Call | None:
-    return Call(holder.on_exit) if holder.on_exit else holder.hooks.get("exit")
+    @property
+    def exit_handler(self) -> Call | None:
+        return Call(self.on_exit) if self.on_exit else self.hooks.get("exit")
 
 
 class NodeStatus(Slim):
@@ -172,8 +152,6 @@ class Status(Slim):
 
 
 class Workflow(Object):
-    """Also reads a WorkflowTemplate."""
-
     spec: Spec = msgspec.field(default_factory=Spec)
     status: Status = msgspec.field(default_factory=Status)
 
@@ -201,7 +179,7 @@ class Workflow(Object):
             elif depth == 0:
                 call = Call(spec.entrypoint)
             elif depth == 1 and level.task == "onExit" and not call:
-                call = exit_handler(spec)
+                call = spec.exit_handler
             if call and (reference := call.template_ref):
                 scope, call = reference.scope, Call(reference.template)
             template = (call.inline or self._named(scope, call.template)) if call else None
