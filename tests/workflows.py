@@ -3,6 +3,7 @@
 import json
 
 from regang.api import names
+from regang_sandbox.waiting import until
 from regang_sandbox.workspace import steps
 from tests.builders import GPU
 
@@ -64,6 +65,24 @@ def set_policy(workspace, **spec):
 def webhooks(workspace):
     stored = workspace.api.get("MutatingWebhookConfiguration", names.WEBHOOKS)
     return {entry["name"].partition(".")[0]: entry for entry in stored.get("webhooks", [])}
+
+
+def cover_by_default(workspace, default_retry, **spec):
+    """Sets defaultRetry, and returns once the webhook gets steps that have no strategy."""
+    set_policy(workspace, defaultRetry=default_retry, **spec)
+
+    def covered():
+        conditions = webhooks(workspace).get("failures", {}).get("matchConditions", ())
+        return any("matches(r'.')" in each["expression"] for each in conditions)
+
+    until(covered, "the webhook to cover every step")
+
+
+def fence(workspace, node):
+    """The node loses power, and an operator declares it out of service."""
+    workspace.nodes.kill(node, lag=0)
+    taint = {"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}
+    workspace.api.patch("Node", node, {"spec": {"taints": [taint]}})
 
 
 def record_of(node):

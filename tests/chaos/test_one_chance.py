@@ -7,16 +7,13 @@ import pytest
 from benchmarks.chaos.proxy import Proxy
 from regang_sandbox.installation import ACCOUNT, NAMESPACE
 from regang_sandbox.nodes import outcomes
-from regang_sandbox.waiting import until
 from tests.workflows import (
     ON_ERROR,
+    cover_by_default,
     dag,
-    is_first_try,
     phases,
-    set_policy,
     step,
     task,
-    webhooks,
     workflow,
     workflow_of,
 )
@@ -24,7 +21,7 @@ from tests.workflows import (
 FATES = {
     "needs-its-workflow": outcomes.evicted(),
     "needs-its-log": outcomes.Exit(1, log="CUDA error: uncorrectable ECC error encountered\n"),
-    "needs-argos-settings": outcomes.no_healthy_devices(),
+    "needs-its-count": outcomes.no_healthy_devices(),
 }
 
 
@@ -33,7 +30,7 @@ class Stammerer(Proxy):
 
     def __init__(self, control_plane):
         super().__init__(control_plane, replicas=1, seed=0)
-        self.paths = ["/workflows/", "/log", "/configmaps/"]
+        self.paths = ["/workflows/", "/log"]
         self.asked = Counter()
 
     def mishap(self, request):
@@ -58,16 +55,18 @@ def proxy(stock_argo):
 def test_one_refusal_costs_neither_a_retry_nor_the_handover(stock_argo, proxy):
     argo = stock_argo
     argo.nodes.add("a", "b", "c")
-    set_policy(argo, defaultRetry={"limit": 1})
+    cover_by_default(argo, {"limit": 1})
     argo.regang.wait_armed()
-    until(lambda: "workflows" in webhooks(argo), "every webhook entry")
-    argo.pods.on_start(lambda pod: FATES[workflow_of(pod)] if is_first_try(pod) else None)
+    fates = dict(FATES)
+    argo.pods.on_start(lambda pod: fates.pop(workflow_of(pod), None))
     argo.submit(workflow("needs-its-workflow", dag(task("main"), retryStrategy=ON_ERROR), step()))
     argo.submit(workflow("needs-its-log", step(retryStrategy=ON_ERROR)))
     argo.finished("needs-its-log")
-    argo.submit(workflow("needs-argos-settings", step()))
+    argo.submit(workflow("needs-its-count", step()))
     ends = {name: phases(argo.finished(name)) for name in FATES}
-    assert ends == {name: ["Error", "Succeeded"] for name in FATES}
+    assert not fates
+    assert ends.pop("needs-its-count") == ["Succeeded"]
+    assert list(ends.values()) == [["Error", "Succeeded"]] * 2
 
     proxy.paths.append("/leases/")
     argo.regang.stop()

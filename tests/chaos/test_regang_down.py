@@ -12,11 +12,10 @@ from regang_sandbox.waiting import until
 from regang_sandbox.workspace import steps
 from tests.workflows import (
     ON_ERROR,
+    cover_by_default,
     is_first_try,
     phases,
-    set_policy,
     step,
-    webhooks,
     workflow,
     workflow_of,
 )
@@ -45,8 +44,7 @@ def test_only_a_rejection_waits_for_regang(argo):
     argo.nodes.add("a", "b", labels={"pool": "stays"})
     argo.nodes.add("c", labels={"pool": "goes"})
     argo.pods.on_start(fate)
-    set_policy(argo, defaultRetry={"limit": 1})
-    until(lambda: "workflows" in webhooks(argo), "every webhook entry")
+    cover_by_default(argo, {"limit": 1})
     argo.regang.stop()
     argo.sandbox.simulator.resend_seconds = 1
 
