@@ -25,6 +25,8 @@ OUTCOME = "regang.io/outcome"
 HEALTH = "regang.io/health"
 # On a member that was told to stop: the failure that seemed to have come first at that moment.
 STOPPED_FOR = "regang.io/stopped-for"
+# On that member too: when it was told, in seconds since the epoch.
+STOPPED_AT = "regang.io/stopped-at"
 # On a member of a gang of steps: the final decision on which failure came first.
 GANG_CAUSE = "regang.io/gang-cause"
 # On a Workflow: how often defaultRetry has run each step again.

@@ -48,6 +48,7 @@ _BY_REGANG = {
     "annotation": {
         names.OUTCOME,
         names.VERDICT,
+        names.STOPPED_AT,
         names.STOPPED_FOR,
         names.GANG_CAUSE,
         "regang.io/hostfile",

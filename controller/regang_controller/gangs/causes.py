@@ -20,6 +20,8 @@ UNREAD = "log-unreadable"
 UNREACHABLE = "node-unreachable"
 # The reason with which the leader ends a member's hold.
 RELEASED = "GangChecked"
+# A loss that the gang has outlived for this many seconds did not cause the next one.
+OUTLIVED = 60
 
 # A kubelet whose status write fails sends it again within this many seconds.
 _KUBELET_RESYNC = 10
@@ -51,6 +53,19 @@ def has_failed(pod: Pod) -> bool:
 def is_stopped(pod: Pod) -> bool:
     """Returns whether we have told the member to stop."""
     return names.STOPPED_FOR in pod.metadata.annotations
+
+
+def answers_our_stop(pod: Pod, cause: Cause) -> bool:
+    """Returns whether a member's failure may be its reaction to the signal that we had it sent."""
+    if not is_stopped(pod) or cause.infrastructure:
+        return False
+    if cause.rule == "stopped-with-gang":
+        return True
+    # A kubelet that has acted on our deadline gives that as the pod's reason.
+    if held.has_ended(pod) and not pod.status.reason and not pod.deleted_at:
+        return False
+    stopped_at = pod.metadata.annotations.get(names.STOPPED_AT, "")
+    return not stopped_at.isdecimal() or cause.at >= float(stopped_at)
 
 
 def pause(members: int) -> float:

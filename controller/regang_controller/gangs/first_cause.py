@@ -65,23 +65,39 @@ class FirstCause:
             recent = (f for f in found if f.cause.at >= since or f.cause.rule == causes.UNREACHABLE)
             return causes.first(recent, provisional)
 
+        # The members are as they were at this time, however long their logs take to read.
+        now = self._cluster.clock()
         while unread := self._worth_reading(members, first(members)):
             await asyncio.gather(*map(self._read_log, unread))
         cause = first(members)
         unheard = [pod for pod in members if self._is_unheard(pod)]
-        final = cause is not None and self._cluster.clock() >= causes.final_at(cause, unheard)
+        final = cause is not None and now >= causes.final_at(cause, unheard)
         return Decision(cause, final)
 
     def of_member(self, pod: Pod) -> Failure | None:
         """Returns the member's own failure, from its status and the logs read so far."""
         return self._judge(pod).failure
 
+    def of_vanished(self, pods: Iterable[Pod]) -> list[Failure]:
+        """Returns the failures of members whose pods are gone, from the last that they showed."""
+        found = []
+        for pod in pods:
+            failure = self.of_member(pod)
+            if not held.has_ended(pod) and all(
+                each.state.running for each in pod.status.container_statuses
+            ):
+                at = pod.deleted_at or self._cluster.clock()
+                failure = causes.of_deletion(pod.metadata.name, causes.describe(pod), at)
+            if failure and not causes.answers_our_stop(pod, failure.cause):
+                found.append(failure)
+        return found
+
     def _failures(self, members: Collection[Pod], provisional: Cause | None) -> list[Failure]:
         found = []
         for pod in members:
             failure = None if held.has_ended(pod) else self._silence(pod)
             failure = failure or self.of_member(pod)
-            if failure and not _answers_our_stop(pod, failure.cause, provisional):
+            if failure and _counts(pod, failure.cause, provisional):
                 found.append(failure)
         return found
 
@@ -127,11 +143,12 @@ class FirstCause:
         self._remember(pod, has_tried_log=True)
 
 
-def _answers_our_stop(pod: Pod, cause: Cause, provisional: Cause | None) -> bool:
-    """A stopped member's own failure counts only if it preceded the provisional cause."""
-    if not causes.is_stopped(pod) or cause.infrastructure:
-        return False
-    if provisional is None or cause.rule == "stopped-with-gang":
-        return True
-    is_revision = cause.pod == provisional.pod and not provisional.infrastructure
-    return not (is_revision or cause.at < provisional.at)
+def _counts(pod: Pod, cause: Cause, provisional: Cause | None) -> bool:
+    """An answer to our stop is no cause, but the provisional cause's member may revise it."""
+    is_revision = (
+        provisional is not None
+        and provisional.pod == cause.pod
+        and not provisional.infrastructure
+        and cause.rule != "stopped-with-gang"
+    )
+    return is_revision or not causes.answers_our_stop(pod, cause)

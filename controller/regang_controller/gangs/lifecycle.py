@@ -39,8 +39,6 @@ _ENDED = Counter("regang_gangs_ended", "Gangs that have ended, by phase.", ["pha
 _LONGEST_MESSAGE = 2048
 # A namespace's RoleBinding and ServiceAccount may be a moment behind its first Gang.
 _FORBIDDEN_TRIES = 4
-# A loss that the gang has outlived for this long did not cause the next one.
-_OUTLIVED = 60
 
 Pods = Mapping[int, Pod]
 
@@ -66,11 +64,14 @@ class Gangs:
         self._lineages: Index[str, Gang] = Index(lambda gang: gang.lineage)
         self._members: Index[str, Pod] = Index(_owner_of)
         self._live: Index[tuple[str, str], Pod] = Index(_lineage_if_live)
+        self._vanished: dict[str, list[Pod]] = {}
         self._locks: weakref.WeakValueDictionary[Key, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def gang_changed(self, old: Gang | None, new: Gang | None) -> None:
         for lineage in self._lineages.update(old, new):
             self._wake(lineage)
+        if old and (new is None or new.ended or new.metadata.uid != old.metadata.uid):
+            self._vanished.pop(old.metadata.uid, None)
         if old and not new:
             self.turns.forget(old.key)
             self.queue.add(old.key)
@@ -80,6 +81,10 @@ class Gangs:
         if pod and (owner := pod.owner("Gang")):
             pause = causes.pause(self._members.count(owner.uid))
             self.queue.add_after((pod.metadata.namespace, owner.name), pause)
+            gang = self._gangs.get(pod.metadata.namespace, owner.name)
+            is_open = gang and gang.metadata.uid == owner.uid and not gang.ended
+            if is_open and not new and pod.spec.node_name:
+                self._vanished.setdefault(owner.uid, []).append(pod)
         self._members.update(old, new)
         for group in self._live.update(old, new):
             if not self._live.count(group):
@@ -229,8 +234,9 @@ class Gangs:
         if status.cause:
             # A late report may show that what we took for the cause was an effect.
             placed = [pod for pod in pods.values() if pod.spec.node_name]
-            since = status.cause.at - _OUTLIVED
-            cause, final = await self._first_cause.decide(placed, status.cause, since=since)
+            since = status.cause.at - causes.OUTLIVED
+            gone = self._first_cause.of_vanished(self._vanished.get(gang.metadata.uid, ()))
+            cause, final = await self._first_cause.decide(placed, status.cause, gone, since=since)
             status = progress.blame(status, cause)
             if not final:
                 self.queue.add_after(gang.key, RECHECK)
@@ -320,7 +326,7 @@ def _unless_outlived(earlier: Cause | None, latest: Cause | None) -> Cause | Non
     """Picks between the cause of an earlier loss, which the gang survived, and the latest one's."""
     if earlier is None or latest is None:
         return earlier or latest
-    if latest.at > earlier.at + _OUTLIVED and not causes.is_weak(latest):
+    if latest.at > earlier.at + causes.OUTLIVED and not causes.is_weak(latest):
         return latest
     return causes.first([Failure(latest)], earlier)
 

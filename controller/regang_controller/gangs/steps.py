@@ -20,6 +20,7 @@ from regang_controller.gangs.allowance import Allowance
 from regang_controller.gangs.causes import Failure
 from regang_controller.gangs.first_cause import RECHECK, Decision, FirstCause
 from regang_controller.gangs.index import Index
+from regang_controller.gangs.last_ending import last_ending
 from regang_controller.gangs.phase import Counts, decide
 from regang_controller.gangs.services import NOT_ENABLED, Services
 from regang_controller.gangs.workflows import Workflow, Workflows
@@ -68,8 +69,9 @@ class StepGangs:
         members = await self._finish_last_ending(key, members)
         cause, final = await self._decide(key, owner, members)
         if cause and self._cluster.policies.enforces(key[0]):
-            await self._end(members, cause, final=final)
-            if not final:
+            if final:
+                await self._settle_all(members, cause)
+            else:
                 self.queue.add_after(key, RECHECK)
             return
         if cause:
@@ -85,22 +87,16 @@ class StepGangs:
         Those are the later attempts of members that have a retry strategy of their own, and the
         pods that defaultRetry has Argo create again.
         """
-        decided = [pod for pod in members if names.GANG_CAUSE in pod.metadata.annotations]
-        cause = next(filter(None, map(causes.decided, decided)), None)
-        if cause is None:
+        ending = last_ending(members)
+        if ending is None:
             return members
-        last_attempt = {name: attempt or 0 for name, attempt in map(step_of, decided)}
-        is_rerun = all(held.reason(pod) == held.Reason.RERUN for pod in decided)
-        ending: list[Pod] = []
-        later: list[Pod] = []
-        for pod in members:
-            name, attempt = step_of(pod)
-            follows = name in last_attempt and (attempt or 0) > last_attempt[name]
-            is_new = follows or (is_rerun and not causes.is_stopped(pod) and not held.reason(pod))
-            (later if is_new else ending).append(pod)
-        self._vanished.pop(key, None)
-        await self._end(ending, cause, final=True)
-        return later
+        vanished = self._vanished.get(key, {})
+        for name in [name for name, pod in vanished.items() if ending.covers(pod)]:
+            del vanished[name]
+        covered = [pod for pod in members if ending.covers(pod)]
+        await self._stop_survivors(covered, ending.cause)
+        await self._settle_all(covered, ending.cause)
+        return [pod for pod in members if not ending.covers(pod)]
 
     async def _decide(self, key: Key, owner: Owner, members: list[Pod]) -> Decision:
         """Returns why the gang can no longer reach its size, if it cannot."""
@@ -110,7 +106,7 @@ class StepGangs:
             return Decision(None, final=False)
         size, now = max(map(step_endings.size_of, members)), self._cluster.clock()
         present = [pod for pod in current if pod.metadata.name not in vanished]
-        others = [self._of_vanished(pod) for pod in current if pod.metadata.name in vanished]
+        others = self._first_cause.of_vanished(p for p in current if p.metadata.name in vanished)
         failed = [p for p in current if p.metadata.name in vanished or self._has_failed(p)]
         provisional = causes.provisional(present) or step_endings.bad_size(members, now)
         if not provisional and len(current) - len(failed) >= size:
@@ -140,23 +136,36 @@ class StepGangs:
             provisional = self._first_cause.guess(present, others)
         if provisional and self._cluster.policies.enforces(key[0]):
             # Survivors go before any log is read.
-            await self._end(members, provisional, final=False)
-        return await self._first_cause.decide(present, provisional, others)
+            await self._stop_survivors(members, provisional)
+        cause, final = await self._first_cause.decide(present, provisional, others)
+        if cause and cause.rule == causes.SYMPTOM:
+            # The peer that was lost may have been replaced before the others crashed on it.
+            replaced = self._replaced_losses(key, members, current)
+            if recent := [f for f in replaced if f.cause.at >= cause.at - causes.OUTLIVED]:
+                cause, final = await self._first_cause.decide(present, provisional, others + recent)
+        return Decision(cause, final or _is_over(workflow))
 
     def _has_failed(self, pod: Pod) -> bool:
         return self._first_cause.of_member(pod) is not None
 
-    def _of_vanished(self, pod: Pod) -> Failure:
-        gone = causes.of_deletion(pod.metadata.name, causes.describe(pod), self._cluster.clock())
-        return self._first_cause.of_member(pod) or gone
+    def _replaced_losses(self, key: Key, members: list[Pod], current: list[Pod]) -> list[Failure]:
+        """Returns the infrastructure's failures of members that have since been retried alone."""
+        uids = {pod.metadata.uid for pod in current}
+        pods = (*self._vanished.get(key, {}).values(), *members)
+        found = self._first_cause.of_vanished(
+            pod for pod in pods if pod.metadata.uid not in uids and not is_withdrawn(pod)
+        )
+        return [failure for failure in found if failure.cause.infrastructure]
 
-    async def _end(self, members: list[Pod], cause: Cause, *, final: bool) -> None:
-        """Stops the survivors and, once the cause is final, lets every member end with it."""
-        live = [p for p in members if not p.finished and held.reason(p) != held.Reason.RERUN]
+    async def _stop_survivors(self, members: list[Pod], cause: Cause) -> None:
+        live = filter(_has_yet_to_end, members)
         survivors = [pod for pod in live if not (causes.is_stopped(pod) or self._has_failed(pod))]
         await stopping.for_each(survivors, lambda pod: stopping.stop(self._client, pod, cause))
-        if final:
-            await stopping.for_each(live, lambda pod: self._settle(pod, cause))
+
+    async def _settle_all(self, members: list[Pod], cause: Cause) -> None:
+        """Lets every member end with the final cause."""
+        live = filter(_has_yet_to_end, members)
+        await stopping.for_each(live, lambda pod: self._settle(pod, cause))
 
     async def _settle(self, pod: Pod, cause: Cause) -> None:
         """Stores the cause on a member, in the write that ends it where no kubelet will."""
@@ -265,6 +274,17 @@ def _waits_in_workflow(pod: Pod) -> str | None:
         return None
     owner = pod.owner("Workflow") if step_gang(pod) else None
     return owner.uid if owner else None
+
+
+def _is_over(workflow: Workflow | None) -> bool:
+    """Returns whether Argo will retry nothing more, so that no late report is worth a wait."""
+    if workflow is None or workflow.metadata.deletion_timestamp:
+        return True
+    return workflow.completed or bool(workflow.spec.shutdown)
+
+
+def _has_yet_to_end(pod: Pod) -> bool:
+    return not pod.finished and held.reason(pod) != held.Reason.RERUN
 
 
 def _awaits_gang(pod: Pod) -> bool:

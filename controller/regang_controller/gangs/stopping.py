@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
 from prometheus_client import Counter
 
 from regang.api.gang import Cause
-from regang.api.names import STOPPED_FOR
+from regang.api.names import STOPPED_AT, STOPPED_FOR
 from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
@@ -43,8 +44,9 @@ async def stop(client: Client, pod: Pod, cause: Cause | None = None) -> Pod | No
     note = cause.model_dump_json(exclude_none=True) if cause else ""
     if pod.spec.active_deadline_seconds == 1 and pod.metadata.annotations.get(STOPPED_FOR) == note:
         return pod
+    annotations = {STOPPED_FOR: note, STOPPED_AT: str(int(time.time()))}
     patch = {
-        "metadata": {"uid": pod.metadata.uid, "annotations": {STOPPED_FOR: note}},
+        "metadata": {"uid": pod.metadata.uid, "annotations": annotations},
         "spec": {"activeDeadlineSeconds": 1},
     }
     try:
