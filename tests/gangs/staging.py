@@ -30,7 +30,7 @@ class Scenes(list):
 
 
 @contextlib.contextmanager
-def play(shared, request):
+def play(shared, request, at_once=AT_ONCE):
     selected = [
         item.callspec.params["scene"]
         for item in request.session.items
@@ -43,7 +43,7 @@ def play(shared, request):
         shared.add_namespace(stage.namespace)
         scene(stage)
 
-    pool = ThreadPoolExecutor(AT_ONCE)
+    pool = ThreadPoolExecutor(at_once)
     try:
         yield {scene: pool.submit(run, scene) for scene in selected}
     finally:

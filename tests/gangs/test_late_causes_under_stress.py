@@ -1,0 +1,100 @@
+"""Neither a gang's size nor the leader's death changes the phase in which the gang ends."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from regang.api import names
+from regang_sandbox.waiting import until
+from tests.gangs import staging
+from tests.gangs.scenes import PEER_LOST, members
+from tests.gangs.two_forms import (
+    FORMS,
+    RETRIED,
+    Plugin,
+    Steps,
+    is_held,
+    node_of,
+    wait_until_stopped,
+)
+
+SIZE = int(os.environ.get("REGANG_TEST_GANG_SIZE", "256"))
+
+
+def failed_webhook_calls(w):
+    """The API server's count of calls that timed out or failed in another way."""
+    counters = ("webhook_fail_open_count{", "webhook_rejection_count{")
+    lines = w.kubectl("get", "--raw=/metrics").splitlines()
+    return sum(float(line.split()[-1]) for line in lines if any(c in line for c in counters))
+
+
+@pytest.mark.timeout(900)
+def test_a_large_gang_is_retried_when_a_shutdown_is_reported_amid_its_crashes(argo):
+    w = staging.Stage(argo.sandbox, argo.namespace)
+    gang = Steps(w, SIZE)
+    gang.submit(slow_to_stop=True, gpus_a_node=8)
+    pods = gang.running()
+    lost, (replica,) = node_of(pods[SIZE // 2]), w.regang.replicas
+    failed_calls, cpu = failed_webhook_calls(w), replica.metric("process_cpu_seconds_total")
+
+    def shut_down_late():
+        time.sleep(1.5)
+        w.nodes.shut_down(lost)
+
+    began = time.monotonic()
+    with ThreadPoolExecutor() as pool:
+        shutdown = pool.submit(shut_down_late)
+        list(pool.map(lambda p: w.pods.end(p, PEER_LOST), (p for p in pods if node_of(p) != lost)))
+        shutdown.result()
+    for pod in pods:
+        w.api.wait("Pod", pod["metadata"]["name"], lambda p: p["status"]["phase"] == "Failed")
+    cpu = replica.metric("process_cpu_seconds_total") - cpu
+    print(f"{SIZE} members ended in {time.monotonic() - began:.0f} s, for {cpu:.1f} CPU seconds")
+    assert failed_webhook_calls(w) == failed_calls
+    assert gang.outcome(timeout=600) == RETRIED
+
+
+def leader(w):
+    def leading():
+        return [r for r in w.regang.replicas if r.running and r.metric("regang_leader")]
+
+    return until(leading, "a leader")[0]
+
+
+@pytest.mark.timeout(400)
+def test_the_leader_may_die_during_a_hold_and_during_its_release(argo):
+    argo.regang.start(replicas=2)
+    argo.regang.wait_armed()
+    size, stages = 40, [staging.Stage(argo.sandbox) for _ in FORMS]
+    for w in stages:
+        argo.add_namespace(w.namespace)
+    gangs = [Steps(stages[0], size), Plugin(stages[1])]
+
+    def break_gang(gang):
+        gang.submit()
+        lost, *peers = gang.running()
+        gang.w.nodes.kill(node_of(lost), lag=None)
+        for peer in peers:
+            gang.w.pods.end(peer, 1)
+        wait_until_stopped(gang.w, lost)
+        return lost
+
+    with ThreadPoolExecutor() as pool:
+        lost = list(pool.map(break_gang, gangs))
+    until(lambda: sum(map(is_held, members(stages[0]))) == size - 1, "the holds")
+    leader(argo).kill()
+    second = leader(argo)
+    argo.regang.start(replicas=2)
+
+    def kill_at_the_first_release(pod, exists):
+        if names.GANG_CAUSE in pod["metadata"]["annotations"] and second.running:
+            second.kill()
+
+    with argo.sandbox.watching("Pod", kill_at_the_first_release, stages[0].namespace):
+        for w, pod in zip(stages, lost, strict=True):
+            w.nodes.reboot(node_of(pod))
+        until(lambda: not second.running, "the release to begin")
+    assert any(map(is_held, members(stages[0])))
+    assert [gang.outcome() for gang in gangs] == [RETRIED] * 2
