@@ -67,6 +67,7 @@ def leader(w):
 def test_the_leader_may_die_during_a_hold_and_during_its_release(argo):
     argo.regang.start(replicas=2)
     argo.regang.wait_armed()
+    argo.nodes.add("for-the-agent", gpus=0)
     size, stages = 40, [staging.Stage(argo.sandbox) for _ in FORMS]
     for w in stages:
         argo.add_namespace(w.namespace)
