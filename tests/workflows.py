@@ -81,7 +81,8 @@ def cover_by_default(workspace, default_retry, **spec):
 def fence(workspace, node):
     """The node loses power, and an operator declares it out of service."""
     workspace.nodes.kill(node, lag=0)
-    taint = {"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}
+    # Under NoExecute, Kubernetes' pod collector may remove a held pod before Argo has seen it.
+    taint = {"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"}
     workspace.api.patch("Node", node, {"spec": {"taints": [taint]}})
 
 

@@ -208,6 +208,40 @@ def test_include_started_runs_a_broken_gang_again_whole(started_too):
         assert scene.runs_by_rank(name) == {"0": 2, "1": 2}, name
 
 
+def test_a_gang_ends_once_it_has_spent_its_limit_or_opted_out(started_too):
+    scene = started_too
+    scene.submit(workflow("gang-out", *step_gang(2), labels=OPT_OUT), REJECTED, peers=[FOREVER])
+    scene.submit(workflow("member-spent", *step_gang(2)), *[REJECTED] * 9, peers=[FOREVER] * 9)
+    lost = [outcomes.evicted()] * 9
+    scene.submit(workflow("gang-spent", *step_gang(2)), *lost, peers=[FOREVER] * 9)
+    for name, runs in [("gang-out", 1), ("member-spent", LIMIT + 1), ("gang-spent", LIMIT + 1)]:
+        assert set(scene.ended(name)[1]) <= {"Failed", "Error"}, name
+        assert scene.runs_by_rank(name)["0"] == runs, name
+    assert scene.runs_by_rank("member-spent")["1"] == 1
+
+
+def test_a_step_whose_sibling_has_failed_runs_again_unless_its_template_fails_fast(started_too):
+    scene = started_too
+    tasks = [task("main"), task("bug", depends="pause"), task("pause")]
+    others = step(), step(name="bug"), {"name": "pause", "suspend": {"duration": "2"}}
+    forms = {"sibling": {}, "fail-fast": {"failFast": True, "parallelism": 3}}
+    for name, fields in forms.items():
+        scene.submit(workflow(name, dag(*tasks, **fields), *others), FOREVER, "exit 1")
+    for name in forms:
+        scene.api.wait("Workflow", name, lambda stored: phases(stored, "bug") == ["Failed"])
+        scene.w.pods.end(scene.pods[name][0], outcomes.evicted())
+    ends = {name: phases(scene.w.finished(name, timeout=30), "main") for name in forms}
+    assert ends == {"sibling": ["Succeeded"], "fail-fast": ["Failed"]}
+
+
+def test_a_deleted_pod_runs_again_unless_force_leaves_nothing_to_hold(started_too):
+    scene = started_too
+    for name, grace in (("by-hand", None), ("by-force", 0)):
+        pod = scene.running(scene.submit(workflow(name, step()), FOREVER))
+        scene.api.delete("Pod", pod["metadata"]["name"], grace=grace)
+    assert [scene.ended("by-hand"), scene.ended("by-force")] == [(2, ["Succeeded"]), (1, ["Error"])]
+
+
 def test_a_daemon_runs_again_only_if_it_never_started(started_too):
     scene = started_too
     templates = (

@@ -3,7 +3,7 @@
 from regang.api import attempts, names
 from regang.api.outcome import Outcome
 from regang.kube.pods import Pod
-from regang_controller.argo.definitions import Workflow
+from regang_controller.argo.definitions import NodeStatus, Workflow
 
 # Three of Argo's reconciles, at its default pace.
 _BLIND_WAIT = 30
@@ -14,10 +14,25 @@ def refusal(pod: Pod, workflow: Workflow, now: float) -> Outcome | None:
     name = pod.metadata.annotations[names.ARGO_NODE_NAME]
     node = workflow.status.nodes.get(name)
     is_over = workflow.metadata.deletion_timestamp or workflow.status.phase in _FINAL
-    if is_over or (node and node.phase in _FINAL):
+    if is_over or (node and (node.phase in _FINAL or _fails_fast(node, workflow))):
         return Outcome.SPENT
     in_exit_handler = attempts.in_exit_handler(attempts.levels(workflow.metadata.name, name))
     return Outcome.SPENT if workflow.is_ending(now) and not in_exit_handler else None
+
+
+def _fails_fast(node: NodeStatus, workflow: Workflow) -> bool:
+    """Returns whether a template around the node has `failFast`, and a child that has failed."""
+    nodes = workflow.status.nodes.values()
+    failed = (each for each in nodes if each.phase in ("Failed", "Error"))
+    with_failure = {each.boundary_id for each in failed if each.type in ("Pod", "Steps", "DAG")}
+    by_id = {each.id: each for each in nodes}
+    while outer := by_id.pop(node.boundary_id, None):
+        node = outer
+        if node.id in with_failure:
+            template = workflow.template_at(attempts.levels(workflow.metadata.name, node.name))
+            if template and template.fail_fast:
+                return True
+    return False
 
 
 def argo_awaits_pod(pod: Pod, workflow: Workflow, waited: float) -> bool:

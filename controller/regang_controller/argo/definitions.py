@@ -81,6 +81,7 @@ class Template(Slim):
     steps: tuple[tuple[Task, ...], ...] = ()
     container_set: Slim | None = None
     daemon: bool = False
+    fail_fast: bool = False
 
     @property
     def tasks(self) -> list[Task]:
@@ -127,7 +128,11 @@ class Spec(Slim):
 
 
 class NodeStatus(Slim):
+    id: str = ""
     name: str = ""
+    type: str = ""
+    boundary_id: str = msgspec.field(default="", name="boundaryID")
+    """The id of the DAG or Steps that holds this node."""
     phase: str = ""
     started_at: str | None = None
     template_name: str = ""
