@@ -45,7 +45,8 @@ _ENDING = {
     "new-or-resent": f"!{_WAS_OVER} || {_marked('oldObject')}"
     " || oldObject.status.phase == 'Failed' && (object.status.phase == 'Succeeded'"
     f" || has(oldObject.status.message) && !{_HAS_MESSAGE} && {_DISRUPTED})",
-    "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}",
+    "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}"
+    " || object.status.phase == 'Succeeded'",
 }
 _HAS_STRATEGY = _node_name_matches(r"\([0-9]+\)")
 _REJECTED = (
