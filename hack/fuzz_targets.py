@@ -10,11 +10,12 @@ import yaml
 
 from regang.api import health, names
 from regang.api.policy import Quarantine
-from regang.kube import quantity, reshaped
+from regang.argo import error_status
+from regang.kube import quantity
 from regang.kube.pods import Pod
 from regang.verdict import classify
-from regang_controller.argo import reshaping
-from regang_controller.health import strikes
+from regang_controller.controllers.nodehealth import strikes
+from regang_controller.services import status_rewrite
 from regang_plugin.inheritance import NotYet
 from regang_plugin.protocol import Call, Refusal
 from regang_plugin.steps import Step
@@ -38,13 +39,15 @@ def _review(data: bytes) -> None:
     """The status webhook's decision. Reshaping a pod must not change its verdict."""
     pod = msgspec.json.decode(data, type=Pod)
     verdict = classify(pod)
-    if verdict is None or pod.status.phase != "Failed" or reshaped.mark(pod):
+    if verdict is None or pod.status.phase != "Failed" or error_status.error_marker(pod):
         return
     raw = json.loads(msgspec.json.encode(pod))
     if not _named(raw):
         return
-    mark = reshaping.new_mark(verdict.rule, verdict.summary, original=pod.status.message, at=_STAMP)
-    raw["status"] = reshaping.reshaped_status(raw, mark)
+    mark = status_rewrite.new_error_marker(
+        verdict.rule, verdict.summary, original=pod.status.message, at=_STAMP
+    )
+    raw["status"] = status_rewrite.rewrite_status(raw, mark)
     assert classify(raw) == verdict
 
 
@@ -113,8 +116,8 @@ def _annotation(data: bytes) -> None:
     """Whatever the record held, the next one can be stored and read back."""
     machine = node()
     machine.metadata.annotations[names.HEALTH] = data.decode()
-    failure = strikes.Failure(
-        at=_NOW, rule="r", namespace="team", pod="p", resource=GPU, stageable=False
+    failure = strikes.NodeFailure(
+        at=_NOW, rule="r", namespace="team", pod="p", resource=GPU, spoofable=False
     )
     record = strikes.advance(health.read(machine), machine, [failure], Quarantine(), _NOW)
     strikes.next_change(record)

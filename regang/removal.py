@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from regang.api import health, names
-from regang.kube import reshaped, resources
-from regang.kube.client import Client, tolerating
+from regang.api import health, names, resources
+from regang.argo import error_status
+from regang.argo.recreate import recreate
+from regang.argo.restore import restore_status
+from regang.kube.client import Client, ignore_status
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
-from regang.recreation import recreate
-from regang.restoration import restore_status
 
 # Longer than the API server and the controller need to notice that the webhooks are gone.
 _SETTLE = 1.0
@@ -20,13 +20,13 @@ _ARGO_READS_WITHIN = 30
 
 async def uninstall(client: Client, say: Callable[[str], None]) -> None:
     """Safe to repeat. With no webhook configuration, the controller taints and steers nothing."""
-    with tolerating(404):
+    with ignore_status(404):
         await client.request("DELETE", resources.WEBHOOK_CONFIGURATIONS.path("", names.WEBHOOKS))
     say("removed the webhooks")
     await asyncio.sleep(_SETTLE)
     while marked := await _marked_nodes(client):
         for node in marked:
-            with tolerating(404, 409):
+            with ignore_status(404, 409):
                 patch = health.patch(node, health.HEALTHY, tainted=False)
                 await client.patch(resources.NODES.path("", node.metadata.name), patch)
                 say(f"cleared node {node.metadata.name}")
@@ -70,4 +70,8 @@ async def _restore_statuses(client: Client, say: Callable[[str], None]) -> None:
 
 async def _reshaped_pods(client: Client) -> list[Pod]:
     steps = {"labelSelector": names.ARGO_COMPLETED, "fieldSelector": "status.phase=Failed"}
-    return list(filter(reshaped.mark, await client.list(resources.PODS.path(), Pod, params=steps)))
+    return list(
+        filter(
+            error_status.error_marker, await client.list(resources.PODS.path(), Pod, params=steps)
+        )
+    )

@@ -37,7 +37,7 @@ MUTATIONS = (
         Promise.RETRIED,
         ("outage",),
         {"step": 1},
-        "admission/entries.py",
+        "webhooks/configuration.py",
         {"{_REJECTED} || ": ""},
     ),
     Mutation(
@@ -45,7 +45,7 @@ MUTATIONS = (
         Promise.NOT_RERUN,
         (),
         {"step": 2},
-        "admission/status.py",
+        "webhooks/pod_status.py",
         {'if verdict.cause != "infrastructure" and not deleted:': "if False:"},
     ),
     Mutation(
@@ -53,7 +53,7 @@ MUTATIONS = (
         Promise.OUTLIVES_A_NODE,
         ("gang_loses_a_node",),
         {"steps": 1},
-        "gangs/first_cause.py",
+        "controllers/members/first_cause.py",
         {"causes.final_at(cause, unheard)": "0"},
     ),
     Mutation(
@@ -61,7 +61,7 @@ MUTATIONS = (
         Promise.WORK_DONE,
         ("saver_is_drained",),
         {"step": 1},
-        "admission/status.py",
+        "webhooks/pod_status.py",
         {"if not (pod.finished and ": 'if not (pod.status.phase == "Failed" and '},
     ),
     Mutation(
@@ -69,7 +69,7 @@ MUTATIONS = (
         Promise.ONE_AT_A_TIME,
         ("node_shut_down",),
         {"plugin": 2},
-        "gangs/lifecycle.py",
+        "controllers/gang/controller.py",
         {"if not live:": "if True:", "self._has_predecessor(gang)": "False"},
         seconds=40,
     ),
@@ -87,7 +87,7 @@ MUTATIONS = (
         Promise.FENCED,
         ("freeze",),
         {"steps": 1},
-        "election.py",
+        "runtime/election.py",
         {"_WRITE_FOR = 10.0": "_WRITE_FOR = 1000.0"},
     ),
     Mutation(
@@ -103,7 +103,7 @@ MUTATIONS = (
         Promise.TIDY,
         (),
         {"plugin": 2},
-        "gangs/lifecycle.py",
+        "controllers/gang/controller.py",
         {
             "if not live:": "if True:",
             "await stopping.for_each(placed, lambda pod: stopping.stop(self._client, pod))": "pass",
@@ -115,7 +115,7 @@ MUTATIONS = (
         Promise.TIDY,
         (),
         {"steps": 1},
-        "gangs/steps.py",
+        "controllers/stepgang/controller.py",
         {'await self._services.remove(key, "Workflow")': "pass"},
     ),
     Mutation(
@@ -123,7 +123,7 @@ MUTATIONS = (
         Promise.TIDY,
         ("outage",),
         {"step": 1},
-        "health/loop.py",
+        "controllers/nodehealth/controller.py",
         {"self._queue.add_after(name, due - now)": "pass"},
     ),
     Mutation(
@@ -131,7 +131,7 @@ MUTATIONS = (
         Promise.TAKEOVER,
         ("crash",),
         {"steps": 1},
-        "election.py",
+        "runtime/election.py",
         {"held and time.monotonic() - self._changed_at < LEASE_SECONDS": "held"},
     ),
     Mutation(
@@ -139,7 +139,7 @@ MUTATIONS = (
         Promise.ENDS,
         (),
         {"steps": 2},
-        "gangs/steps.py",
+        "controllers/stepgang/controller.py",
         {"await stopping.for_each(survivors, ": "await stopping.for_each([], "},
     ),
 )

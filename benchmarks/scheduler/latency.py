@@ -10,13 +10,13 @@ from benchmarks.scheduler import workloads
 from benchmarks.scheduler.arena import REGANG, Arena, arena
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
-from regang_controller.scheduler.planning.demand import Members, demand_of
-from regang_controller.scheduler.planning.placement import place
-from regang_controller.scheduler.planning.search import Budget, Outcome
-from regang_controller.scheduler.planning.steps import finish
-from regang_controller.scheduler.planning.table import Facts
-from regang_controller.scheduler.planning.trial import Trial
-from regang_controller.scheduler.snapshot import Snapshot
+from regang_controller.scheduler.cache.cache import SchedulerCache
+from regang_controller.scheduler.cache.node_table import NodeInfo
+from regang_controller.scheduler.pausable import finish
+from regang_controller.scheduler.placement.place import place
+from regang_controller.scheduler.placement.pod_sets import Members, demand_of
+from regang_controller.scheduler.placement.search import Budget, Outcome
+from regang_controller.scheduler.placement.simulation import Simulation
 
 _GANGS = 9
 
@@ -46,14 +46,14 @@ def planning(twist: workloads.Twist | None, nodes: int = 5000, size: int = 1024)
     machines = [msgspec.convert(each, Node) for each in workloads.nodes(nodes)]
     times = []
     for number in range(5):
-        snapshot = Snapshot()
+        snapshot = SchedulerCache()
         for node in machines:
-            snapshot.on_node(node.metadata.name, Facts.of(node, 0))
+            snapshot.on_node(node.metadata.name, NodeInfo.of(node, 0))
         pods = [msgspec.convert(each, Pod) for each in workloads.gang(number, size, REGANG, twist)]
         began = time.perf_counter()
         members = Members(gang=number, pending=pods, needed=size)
-        demand = finish(demand_of(snapshot.occupancy, snapshot.storage, members))
-        outcome = finish(place(Trial(snapshot.occupancy, demand), Budget()))
+        demand = finish(demand_of(snapshot.usage, snapshot.storage, members))
+        outcome = finish(place(Simulation(snapshot.usage, demand), Budget()))
         times.append(time.perf_counter() - began)
         assert outcome is Outcome.FITS
     return 1000 * statistics.median(times)

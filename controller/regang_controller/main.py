@@ -3,7 +3,8 @@
 import gc
 import sys
 
-from regang_controller import logs, settings
+from regang_controller import settings
+from regang_controller.runtime import logs
 
 
 def main() -> None:
@@ -15,7 +16,7 @@ def main() -> None:
     import uvloop
 
     from regang.kube import credentials
-    from regang_controller import replica
+    from regang_controller import manager
 
     gc.freeze()
     gc.enable()
@@ -23,4 +24,4 @@ def main() -> None:
         found = credentials.load(chosen.kubeconfig)
     except credentials.CredentialsError as error:
         sys.exit(f"regang-controller: {error}")
-    uvloop.run(replica.run(chosen, found))
+    uvloop.run(manager.run(chosen, found))

@@ -9,7 +9,7 @@ import httpx
 import msgspec
 
 from regang.kube.errors import ApiError
-from regang.kube.retrying import insisting
+from regang.kube.retrying import retry_transient
 
 if TYPE_CHECKING:
     from regang.kube.credentials import Credentials
@@ -71,7 +71,7 @@ class Api:
                 for line in lines:
                     yield line
 
-    @insisting(3)
+    @retry_transient(3)
     async def _request(self, method: str, path: str, body: object = None) -> bytes:
         async with self._open(method, path, body, {}, silence=_REQUEST_SECONDS) as response:
             return await response.aread()

@@ -7,9 +7,8 @@ from typing import Any
 
 import msgspec
 
-from regang.api import gang
+from regang.api import gang, resources
 from regang.api.gang import GangStatus, Phase
-from regang.kube import resources
 from regang.kube.errors import ApiError
 from regang.kube.meta import Object
 from regang_plugin.api import Api

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from regang.api.gang import GangStatus, Phase
-from regang.kube.meta import Object, Slim
+from regang.kube.meta import Object, PartialStruct
 
 Reply = dict[str, Any]
 
@@ -16,11 +16,11 @@ class Refusal(Exception):
     """The step cannot run as it is written. The text names the field and the mend."""
 
 
-class Template(Slim):
+class Template(PartialStruct):
     plugin: dict[str, msgspec.Raw] | None = None
 
 
-class Call(Slim):
+class Call(PartialStruct):
     workflow: Object
     template: msgspec.Raw
 

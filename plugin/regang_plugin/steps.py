@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 from pydantic import ValidationError
 
-from regang.api import gang, names, plugin_step, pod_metadata
+from regang.api import gang, names, resources
 from regang.api.durations import argo_seconds
 from regang.api.gang import GangSpec, StepId
 from regang.api.template import describe
-from regang.kube import resources
-from regang.kube.meta import Slim
+from regang.groups import plugin_step, pod_metadata
+from regang.kube.meta import PartialStruct
 from regang_plugin.inheritance import Inheritance
 from regang_plugin.protocol import Call, Refusal
 from regang_plugin.workflow import Workflow
@@ -27,7 +27,7 @@ _BAD_ID = (
 )
 
 
-class _Body(Slim):
+class _Body(PartialStruct):
     id: Any = None
 
 

@@ -5,16 +5,15 @@ import logging
 
 import msgspec
 
-from regang.api import gang
-from regang.kube import resources
+from regang.api import gang, resources
 from regang.kube.errors import ApiError
-from regang.kube.meta import Meta, Object, Slim
+from regang.kube.meta import Meta, Object, PartialStruct
 from regang_plugin.api import Api
 
 log = logging.getLogger(__name__)
 
 
-class Progress(Slim):
+class Progress(PartialStruct):
     phase: gang.Phase = gang.Phase.PENDING
     message: str = "waiting for regang's controller"
 
@@ -23,7 +22,7 @@ class _Gang(Object):
     status: Progress = msgspec.field(default_factory=Progress)
 
 
-class _Event(Slim):
+class _Event(PartialStruct):
     type: str
     object: _Gang
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import msgspec
 
-from regang.kube.meta import Object, Slim
-from regang.packed import unpack_nodes
+from regang.argo.compressed_nodes import unpack_nodes
+from regang.kube.meta import Object, PartialStruct
 
 
-class _Reference(Slim):
+class _Reference(PartialStruct):
     name: str = ""
     template: str = ""
     cluster_scope: bool = False
 
 
-class _Node(Slim):
+class _Node(PartialStruct):
     name: str = ""
     boundary_id: str = msgspec.field(default="", name="boundaryID")
     template_name: str = ""
@@ -23,16 +23,16 @@ class _Node(Slim):
     template_scope: str = ""
 
 
-class _Parameter(Slim):
+class _Parameter(PartialStruct):
     name: str = ""
     value: Any = None
 
 
-class _Outputs(Slim):
+class _Outputs(PartialStruct):
     parameters: list[_Parameter] = []
 
 
-class _Status(Slim):
+class _Status(PartialStruct):
     started_at: str | None = None
     nodes: dict[str, _Node] = {}
     compressed_nodes: bytes = b""

@@ -4,8 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from regang.api import gang, names, policy
-from regang.kube import resources
+from regang.api import gang, names, policy, resources
 
 Json = dict[str, Any]
 

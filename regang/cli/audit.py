@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from regang.api import resources
 from regang.cli import evidence, files, terminal
 from regang.cli.target import Target, file_option, output_option, targeted
 from regang.cli.terminal import counted
 from regang.cli.views import losses, verdicts
-from regang.kube import resources
 from regang.kube.pods import Pod
 from regang.verdict import log_containers
 from regang.verdict.rules.endings import STOPPED_WITH_GANG

@@ -10,14 +10,14 @@ import time
 import click
 from aiohttp import web
 
+from regang.api import resources
 from regang.cli import terminal
 from regang.cli.target import Target, targeted
 from regang.cli.views.gangs import Gang
 from regang.cli.web.board import Board
 from regang.cli.web.server import application
-from regang.kube import resources
 from regang.kube.cache import Cache
-from regang.kube.client import Client, tolerating
+from regang.kube.client import Client, ignore_status
 from regang.kube.errors import ApiError
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
@@ -41,7 +41,7 @@ async def _serve(client: Client, cluster: str, port: int) -> None:
     # A cache waits for rights that it lacks; a person wants to be told.
     await _touch(client, resources.NODES)
     await _touch(client, resources.PODS)
-    with tolerating(404):
+    with ignore_status(404):
         await _touch(client, resources.GANGS)
     board = Board(cluster, time.time)
     nodes = Cache(client, resources.NODES.path(), Node)

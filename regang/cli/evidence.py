@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
+from regang.api import resources
 from regang.cli.terminal import note
-from regang.kube import resources
 from regang.kube.errors import ApiError
 from regang.kube.meta import Object, Owner
 from regang.kube.pods import Pod

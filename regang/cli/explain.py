@@ -9,14 +9,13 @@ import click
 import msgspec
 
 from regang.api import gang as gang_api
-from regang.api import names
+from regang.api import names, resources
 from regang.cli import evidence, files, taints, terminal
 from regang.cli.target import Target, file_option, name_of, output_option, targeted
 from regang.cli.views import verdicts
 from regang.cli.views.attempts import Attempt, Story
 from regang.cli.views.gangs import Gang
 from regang.cli.views.workflow import Workflow
-from regang.kube import resources
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
 

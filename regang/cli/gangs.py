@@ -2,11 +2,10 @@
 
 import click
 
-from regang.api import names
+from regang.api import names, resources
 from regang.cli import evidence, terminal
 from regang.cli.target import Target, output_option, targeted
 from regang.cli.views.gangs import Gang, GangView, views
-from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.pods import Pod
 

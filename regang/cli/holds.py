@@ -4,10 +4,9 @@ import asyncio
 import random
 from collections.abc import Callable, Sequence
 
-from regang.api import health
+from regang.api import health, resources
 from regang.cli.terminal import Failure
-from regang.kube import resources
-from regang.kube.client import Client, tolerating
+from regang.kube.client import Client, ignore_status
 from regang.kube.nodes import Node
 
 _TRIES = 20
@@ -24,7 +23,7 @@ async def rewrite(
 ) -> None:
     path = resources.NODES.path("", node.metadata.name)
     for attempt in range(_TRIES):
-        with tolerating(409):
+        with ignore_status(409):
             await client.patch(path, health.patch(node, change(health.read(node)), tainted=tainted))
             return
         await asyncio.sleep(random.uniform(0, 0.02 * attempt))

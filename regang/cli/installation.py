@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 
-from regang.api import names
-from regang.kube import resources
-from regang.kube.client import Client, tolerating
-from regang.kube.meta import Object, Slim
+from regang.api import names, resources
+from regang.kube.client import Client, ignore_status
+from regang.kube.meta import Object, PartialStruct
 
 _BINDINGS = resources.Resource(
     "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings"
 )
 
 
-class _Subject(Slim):
+class _Subject(PartialStruct):
     namespace: str = ""
 
 
@@ -49,7 +48,7 @@ class Installation:
 
 async def find(client: Client) -> Installation:
     """The controller's ClusterRoleBinding tells, also before the controller has ever started."""
-    with tolerating(403):
+    with ignore_status(403):
         binding = await client.find(_BINDINGS.path("", names.CONTROLLER), _Binding)
         if binding is None:
             return Installation(absent=True)

@@ -5,10 +5,10 @@ from collections import Counter
 import click
 import msgspec
 
+from regang.api import resources
 from regang.cli import evidence, terminal
 from regang.cli.target import Target, name_of, output_option, targeted
 from regang.cli.views import fleet, gpus
-from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from regang.api import resources
 from regang.cli import evidence
-from regang.kube import resources
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 import msgspec
 
+from regang.api import resources
 from regang.cli.terminal import Failure
-from regang.kube import resources
 from regang.kube.errors import ApiError
 
 if TYPE_CHECKING:
@@ -64,13 +64,13 @@ class Target:
         return "" if self.all_namespaces else self.asked_namespace or ""
 
     def run(self, work: Callable[["Client"], Awaitable[T]]) -> T:
-        from regang.kube.client import Client, tolerating
+        from regang.kube.client import Client, ignore_status
 
         async def connected() -> T:
             async with Client(self.credentials) as client:
                 if self.narrowed:
                     # A list in a mistyped namespace is empty, which would read as good news.
-                    with tolerating(403):
+                    with ignore_status(403):
                         await client.request("GET", resources.NAMESPACES.path("", self.narrowed))
                 return await work(client)
 

@@ -10,9 +10,9 @@ from hera.workflows import Container, Script, UserContainer, models
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_snake
 
-from regang.api import plugin_step
 from regang.api.durations import has_unit
 from regang.api.template import describe
+from regang.groups import plugin_step
 from regang.kube.quantity import amount
 
 _NO_TAG = "Argo reads it before it fills in tags, so set it in pod_spec_patch"

@@ -9,9 +9,9 @@ from hera.workflows._context import _context
 from hera.workflows._mixins import EnvMixin, EnvT
 from pydantic import BaseModel, ValidationError
 
-from regang.api import plugin_step
 from regang.api.gang import GangSpec
 from regang.api.template import describe
+from regang.groups import plugin_step
 from regang.hera import arguments
 from regang.hera.memory import with_shm
 from regang.hera.serialising import keep_quiet

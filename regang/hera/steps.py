@@ -14,8 +14,9 @@ from hera.workflows._context import _context
 from hera.workflows._meta_mixins import CallableTemplateMixin
 from hera.workflows._mixins import TemplateMixin
 
-from regang.api import membership, names, plugin_step, pod_metadata
+from regang.api import names
 from regang.api.gang import MAX_SIZE, Count, Seconds
+from regang.groups import membership, plugin_step, pod_metadata
 from regang.hera.arguments import check_template, in_python_words, is_tag, number
 from regang.hera.memory import with_shm
 from regang.hera.plugin import Topology

@@ -14,7 +14,7 @@ import msgspec
 
 from regang.kube.credentials import Credentials, Headers
 from regang.kube.errors import ApiError
-from regang.kube.meta import Slim
+from regang.kube.meta import PartialStruct
 
 T = TypeVar("T")
 Params = Mapping[str, str] | None
@@ -29,12 +29,12 @@ _REREAD_PAUSE = 0.5
 _PAGE = "500"
 
 
-class ListMeta(Slim):
+class ListMeta(PartialStruct):
     resource_version: str = ""
     continue_: str = msgspec.field(default="", name="continue")
 
 
-class Page(Slim):
+class Page(PartialStruct):
     metadata: ListMeta = msgspec.field(default_factory=ListMeta)
     items: list[msgspec.Raw] | None = None
 
@@ -123,7 +123,7 @@ class Client:
         return msgspec.json.decode(reply, type=into)
 
     async def find(self, path: str, into: type[T]) -> T | None:
-        with tolerating(404):
+        with ignore_status(404):
             return await self.get(path, into)
         return None
 
@@ -136,7 +136,7 @@ class Client:
     async def delete(self, path: str, *, uid: str, grace: int | None = None) -> None:
         """Deletes that very object. It is no error if it is gone, or its name has been reused."""
         options = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}
-        with tolerating(404, 409):
+        with ignore_status(404, 409):
             await self.request("DELETE", path, options)
 
     async def pages(self, path: str, *, params: Params = None) -> AsyncIterator[Page]:
@@ -199,7 +199,7 @@ class Client:
             raise ApiError(0, f"no answer from {self._credentials.server}: {cause}") from error
 
 
-class tolerating:
+class ignore_status:
     """Like contextlib.suppress, for API errors with these statuses."""
 
     def __init__(self, *statuses: int) -> None:

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from regang.kube.meta import Slim
+from regang.kube.meta import PartialStruct
 
 
-class _Status(Slim):
+class _Status(PartialStruct):
     message: str = ""
 
 

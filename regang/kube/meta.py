@@ -7,11 +7,11 @@ import msgspec
 Key = tuple[str, str]
 
 
-class Slim(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+class PartialStruct(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
     """Decoded JSON holds no cycles, so the garbage collector need not track it."""
 
 
-class Owner(Slim):
+class Owner(PartialStruct):
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -19,7 +19,7 @@ class Owner(Slim):
     controller: bool = False
 
 
-class Meta(Slim):
+class Meta(PartialStruct):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -34,7 +34,7 @@ class Meta(Slim):
     finalizers: tuple[str, ...] = ()
 
 
-class Object(Slim):
+class Object(PartialStruct):
     metadata: Meta = msgspec.field(default_factory=Meta)
 
     @property
@@ -45,7 +45,7 @@ class Object(Slim):
         return next((ref for ref in self.metadata.owner_references if ref.kind == kind), None)
 
 
-class Condition(Slim):
+class Condition(PartialStruct):
     type: str = ""
     status: str = ""
     reason: str = ""

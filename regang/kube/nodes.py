@@ -2,11 +2,11 @@
 
 import msgspec
 
-from regang.kube.meta import Condition, Object, Slim
+from regang.kube.meta import Condition, Object, PartialStruct
 from regang.kube.podspec import Quantities
 
 
-class Taint(Slim):
+class Taint(PartialStruct):
     """All of a taint's fields, since a patch must write the other taints back whole."""
 
     key: str = ""
@@ -15,20 +15,20 @@ class Taint(Slim):
     time_added: str | None = None
 
 
-class NodeSpec(Slim):
+class NodeSpec(PartialStruct):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
     provider_id: str = msgspec.field(default="", name="providerID")
 
 
-class NodeInfo(Slim):
+class NodeInfo(PartialStruct):
     boot_id: str = msgspec.field(default="", name="bootID")
     kernel_version: str = ""
     kubelet_version: str = ""
     os_image: str = ""
 
 
-class NodeStatus(Slim):
+class NodeStatus(PartialStruct):
     capacity: Quantities = {}
     allocatable: Quantities = {}
     conditions: tuple[Condition, ...] = ()

@@ -4,20 +4,20 @@ from typing import Any
 
 import msgspec
 
-from regang.kube.meta import Condition, Object, Slim, epoch
+from regang.kube.meta import Condition, Object, PartialStruct, epoch
 from regang.kube.podspec import Container, PodSpec, Quantities, Resources
 
 
-class Waiting(Slim):
+class Waiting(PartialStruct):
     reason: str = ""
     message: str = ""
 
 
-class Running(Slim):
+class Running(PartialStruct):
     started_at: str | None = None
 
 
-class Terminated(Slim):
+class Terminated(PartialStruct):
     exit_code: int = 0
     reason: str = ""
     message: str = ""
@@ -25,22 +25,22 @@ class Terminated(Slim):
     finished_at: str | None = None
 
 
-class ContainerState(Slim):
+class ContainerState(PartialStruct):
     waiting: Waiting | None = None
     running: Running | None = None
     terminated: Terminated | None = None
 
 
-class DeviceHealth(Slim):
+class DeviceHealth(PartialStruct):
     health: str = ""
 
 
-class AllocatedDevices(Slim):
+class AllocatedDevices(PartialStruct):
     name: str = ""
     resources: tuple[DeviceHealth, ...] = ()
 
 
-class ContainerStatus(Slim):
+class ContainerStatus(PartialStruct):
     name: str = ""
     image: str = ""
     state: ContainerState = msgspec.field(default_factory=ContainerState)
@@ -50,7 +50,7 @@ class ContainerStatus(Slim):
     allocated_resources_status: tuple[AllocatedDevices, ...] = ()
 
 
-class PodStatus(Slim):
+class PodStatus(PartialStruct):
     phase: str = ""
     reason: str = ""
     message: str = ""

@@ -2,29 +2,29 @@
 
 import msgspec
 
-from regang.kube.meta import Slim
+from regang.kube.meta import PartialStruct
 from regang.kube.selectors import LabelSelector, Requirement
 
 # The API server sends text; a file that someone wrote may hold a number.
 Quantities = dict[str, str | int | float]
 
 
-class Resources(Slim):
+class Resources(PartialStruct):
     requests: Quantities = {}
     limits: Quantities = {}
 
 
-class Port(Slim):
+class Port(PartialStruct):
     host_port: int = 0
     host_ip: str = msgspec.field(default="", name="hostIP")
     protocol: str = "TCP"
 
 
-class RestartRule(Slim):
+class RestartRule(PartialStruct):
     action: str = "Restart"
 
 
-class Container(Slim):
+class Container(PartialStruct):
     name: str = ""
     resources: Resources = msgspec.field(default_factory=Resources)
     ports: tuple[Port, ...] = ()
@@ -32,7 +32,7 @@ class Container(Slim):
     restart_policy_rules: tuple[RestartRule, ...] = ()
 
 
-class Toleration(Slim):
+class Toleration(PartialStruct):
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -46,16 +46,16 @@ class Toleration(Slim):
         )
 
 
-class NodeSelectorTerm(Slim):
+class NodeSelectorTerm(PartialStruct):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
 
-class NodeSelector(Slim):
+class NodeSelector(PartialStruct):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
-class PreferredNodes(Slim):
+class PreferredNodes(PartialStruct):
     weight: int = 0
     preference: NodeSelectorTerm = msgspec.field(default_factory=NodeSelectorTerm)
 
@@ -64,35 +64,35 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class NodeAffinity(Slim):
+class NodeAffinity(PartialStruct):
     required: NodeSelector | None = msgspec.field(default=None, name=_REQUIRED)
     preferred: tuple[PreferredNodes, ...] = msgspec.field(default=(), name=_PREFERRED)
 
 
-class PodAffinityTerm(Slim):
+class PodAffinityTerm(PartialStruct):
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
     topology_key: str = ""
 
 
-class PreferredPods(Slim):
+class PreferredPods(PartialStruct):
     weight: int = 0
     pod_affinity_term: PodAffinityTerm = msgspec.field(default_factory=PodAffinityTerm)
 
 
-class PodAffinity(Slim):
+class PodAffinity(PartialStruct):
     required: tuple[PodAffinityTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
     preferred: tuple[PreferredPods, ...] = msgspec.field(default=(), name=_PREFERRED)
 
 
-class Affinity(Slim):
+class Affinity(PartialStruct):
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
-class Spread(Slim):
+class Spread(PartialStruct):
     max_skew: int = 1
     topology_key: str = ""
     when_unsatisfiable: str = ""
@@ -103,30 +103,30 @@ class Spread(Slim):
     match_label_keys: tuple[str, ...] = ()
 
 
-class Named(Slim):
+class Named(PartialStruct):
     name: str = ""
 
 
-class ClaimSource(Slim):
+class ClaimSource(PartialStruct):
     claim_name: str = ""
     read_only: bool = False
 
 
-class Volume(Slim):
+class Volume(PartialStruct):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
-    ephemeral: Slim | None = None
-    aws_elastic_block_store: Slim | None = None
-    azure_disk: Slim | None = None
-    cinder: Slim | None = None
-    gce_persistent_disk: Slim | None = None
-    iscsi: Slim | None = None
-    portworx_volume: Slim | None = None
-    rbd: Slim | None = None
-    vsphere_volume: Slim | None = None
+    ephemeral: PartialStruct | None = None
+    aws_elastic_block_store: PartialStruct | None = None
+    azure_disk: PartialStruct | None = None
+    cinder: PartialStruct | None = None
+    gce_persistent_disk: PartialStruct | None = None
+    iscsi: PartialStruct | None = None
+    portworx_volume: PartialStruct | None = None
+    rbd: PartialStruct | None = None
+    vsphere_volume: PartialStruct | None = None
 
 
-class PodSpec(Slim):
+class PodSpec(PartialStruct):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int = 0
@@ -149,5 +149,5 @@ class PodSpec(Slim):
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    scheduling_group: Slim | None = None
-    workload_ref: Slim | None = None
+    scheduling_group: PartialStruct | None = None
+    workload_ref: PartialStruct | None = None

@@ -10,7 +10,7 @@ from regang.kube.errors import ApiError
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def insisting(attempts: int) -> Callable[[F], F]:
+def retry_transient(attempts: int) -> Callable[[F], F]:
     """Repeats a call after a transient ApiError, with pauses that double from 50 ms."""
     decorator = tenacity.retry(
         retry=tenacity.retry_if_exception(lambda e: isinstance(e, ApiError) and e.transient),

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from regang.kube.meta import Slim
+from regang.kube.meta import PartialStruct
 
 
-class Requirement(Slim):
+class Requirement(PartialStruct):
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class Requirement(Slim):
         return difference > 0 if self.operator == "Gt" else difference < 0
 
 
-class LabelSelector(Slim):
+class LabelSelector(PartialStruct):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from regang.kube import reshaped
+from regang.argo import error_status
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod, Waiting, devices_of
 from regang.verdict import containers, disruptions
@@ -23,7 +23,7 @@ class Case:
         logs: Mapping[str, str],
         events: Sequence[tuple[str, str]],
     ) -> None:
-        self.pod = pod = reshaped.original(pod)
+        self.pod = pod = error_status.original(pod)
         self._now = now
         self._grace = grace
         self._logs = logs

@@ -4,8 +4,8 @@ import math
 
 import msgspec
 
-from regang.api import attempts, names
-from regang.kube import reshaped
+from regang.api import names
+from regang.argo import error_status, node_names
 from regang.kube.meta import epoch
 from regang.kube.pods import ContainerStatus, Pod, Terminated
 
@@ -133,16 +133,16 @@ def _deleted_before(pod: Pod, done_at: float | None) -> bool:
 
 def _only_sidecars_were_killed(pod: Pod) -> bool:
     """Argo kills a step's sidecars once main has succeeded. Only the pod then reads Failed."""
-    if not (attempts.is_step(pod) and succeeded(pod, "main")) or pod.status.message:
+    if not (node_names.is_step(pod) and succeeded(pod, "main")) or pod.status.message:
         return False
     ends = exits(pod)
     only_sidecars = bool(ends) and all(e.killed and e.ran and not e.executor for e in ends)
-    return only_sidecars and reshaped.mark(pod) is None
+    return only_sidecars and error_status.error_marker(pod) is None
 
 
 def never_started(pod: Pod) -> bool:
     """Whether it is certain that no main container ever ran."""
-    pod = reshaped.original(pod)
+    pod = error_status.original(pod)
     condition = pod.condition("Initialized")
     # A rejected pod with no init container reads Initialized, though it got nowhere.
     rejected = pod.status.message.startswith("Pod was rejected")

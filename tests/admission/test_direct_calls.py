@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from regang_controller.admission.app import MAX_BODY
+from regang_controller.webhooks.server import MAX_BODY
 from regang_sandbox.nodes.outcomes import Exit
 from tests.admission.test_webhooks import exited, step_pod
 from tests.builders import REJECTED

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from regang.api import names
-from regang_controller.admission import certificates
+from regang_controller.webhooks import certificates
 from regang_sandbox.processes import free_port
 from regang_sandbox.waiting import until
 from tests.workflows import set_policy, webhooks

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from regang.api import attempts
+from regang.argo import node_names
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from regang.api import attempts
     ],
 )
 def test_levels(workflow, name, path):
-    assert [(e.task, e.attempt) for e in attempts.levels(workflow, name)] == path
+    assert [(e.task, e.attempt) for e in node_names.levels(workflow, name)] == path
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_levels(workflow, name, path):
     ],
 )
 def test_enclosing(name, parent):
-    assert attempts.enclosing(name) == parent
+    assert node_names.enclosing(name) == parent
 
 
 @pytest.mark.parametrize(
@@ -40,11 +40,11 @@ def test_enclosing(name, parent):
     [("wf(0)", False), ("wf.fit(1:1)(0)", False), ("wf(10)", True), ("wf(1).fit(0)", True)],
 )
 def test_is_retry(name, retry):
-    assert attempts.is_retry(name) == retry
+    assert node_names.is_retry(name) == retry
 
 
 @settings(derandomize=True, database=None)
 @given(st.text("w().[]:01a", max_size=24))
 def test_any_name_is_read_whole_or_not_at_all(suffix):
-    path = attempts.levels("w", "w" + suffix)
+    path = node_names.levels("w", "w" + suffix)
     assert path == [] or path[-1].node_name == "w" + suffix

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from regang.api import pod_metadata
+from regang.groups import pod_metadata
 
 ROOT = Path(__file__).parents[2]
 # Keys of nodes, Gangs and Leases, and names that are no keys.

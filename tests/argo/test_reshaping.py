@@ -3,12 +3,14 @@ import json
 import msgspec
 import pytest
 
-from regang.kube import reshaped
+from regang.argo import error_status
 from regang.kube.pods import Pod
-from regang_controller.argo import reshaping
+from regang_controller.services import status_rewrite
 from tests.builders import REJECTED, REJECTION, raw_pod
 
-MARK = reshaping.new_mark("a-rule", "what happened", original=REJECTION, at="2027-01-01T00:00:00Z")
+MARK = status_rewrite.new_error_marker(
+    "a-rule", "what happened", original=REJECTION, at="2027-01-01T00:00:00Z"
+)
 RESENT = REJECTED | {
     "initContainerStatuses": [{"name": "init", "state": {"terminated": {"exitCode": 137}}}],
     "containerStatuses": [
@@ -32,10 +34,13 @@ def listed(status, key):
 @pytest.mark.parametrize("template", [{}, {"containerSet": {}}])
 def test_reshaping_is_idempotent_and_loses_nothing(status, template):
     pod = argo_pod(status, template=template)
-    once = pod | {"status": reshaping.reshaped_status(pod, MARK)}
+    once = pod | {"status": status_rewrite.rewrite_status(pod, MARK)}
     assert "message" not in once["status"]
-    assert reshaping.reshaped_status(once, reshaping.mark_of(once["status"])) == once["status"]
-    assert reshaped.original(msgspec.convert(once, Pod)) == msgspec.convert(pod, Pod)
+    assert (
+        status_rewrite.rewrite_status(once, status_rewrite.error_marker_of(once["status"]))
+        == once["status"]
+    )
+    assert error_status.original(msgspec.convert(once, Pod)) == msgspec.convert(pod, Pod)
 
 
 @pytest.mark.parametrize(
@@ -50,14 +55,14 @@ def test_reshaping_is_idempotent_and_loses_nothing(status, template):
     ],
 )
 def test_entries_that_would_defeat_an_older_argo_are_left_out(tag, real_init, containers):
-    status = reshaping.reshaped_status(argo_pod(RESENT, tag), MARK)
+    status = status_rewrite.rewrite_status(argo_pod(RESENT, tag), MARK)
     assert listed(status, "initContainerStatuses")[2:] == real_init
     assert listed(status, "containerStatuses") == containers
 
 
 def test_only_a_container_set_gets_stand_ins():
-    plain = reshaping.reshaped_status(argo_pod(REJECTED), MARK)
-    members = reshaping.reshaped_status(argo_pod(REJECTED, template={"containerSet": {}}), MARK)
+    plain = status_rewrite.rewrite_status(argo_pod(REJECTED), MARK)
+    members = status_rewrite.rewrite_status(argo_pod(REJECTED, template={"containerSet": {}}), MARK)
     assert (listed(plain, "containerStatuses"), listed(members, "containerStatuses")) == (
         [],
         ["main"],

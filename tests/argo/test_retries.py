@@ -5,12 +5,11 @@ import json
 import msgspec
 import pytest
 
-from regang.api import attempts
 from regang.api.outcome import Outcome
 from regang.api.policy import DefaultRetry
+from regang.argo import expressions, node_names, retry_strategy
+from regang.argo.workflow import Template, Workflow
 from regang.kube.meta import timestamp
-from regang_controller.argo import expressions, retries
-from regang_controller.argo.definitions import Template, Workflow
 from tests.workflows import ON_ERROR, dag, step, task, workflow
 
 NOW = 1_000_000
@@ -19,7 +18,9 @@ ON_FAILURE = {"limit": 3}
 
 def prospect(name, *templates, status=None, **spec):
     raw = workflow("wf", *templates, **spec) | {"status": {"phase": "Running", **(status or {})}}
-    return retries.prospect(attempts.levels("wf", name), None, msgspec.convert(raw, Workflow), NOW)
+    return retry_strategy.predict(
+        node_names.levels("wf", name), None, msgspec.convert(raw, Workflow), NOW
+    )
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_the_nearest_strategy_decides(name, templates, spec, outcome):
 
 def test_a_referenced_template_is_found_once_argo_has_stored_it():
     outer = dag({"name": "fit", "templateRef": {"name": "lib", "template": "inner"}})
-    with pytest.raises(retries.Unresolved):
+    with pytest.raises(retry_strategy.Unresolved):
         prospect("wf.fit(0).main", outer)
     stored = {"namespaced/lib/inner": dag(task("main"), retryStrategy=ON_ERROR)}
     found = prospect("wf.fit(0).main", outer, status={"storedTemplates": stored})
@@ -134,7 +135,7 @@ def test_a_referenced_template_is_found_once_argo_has_stored_it():
 
 def test_a_pods_own_strategy_needs_no_workflow():
     own = msgspec.convert(step(retryStrategy=ON_ERROR), Template)
-    found = retries.prospect(attempts.levels("wf", "wf(0)"), own, None, NOW)
+    found = retry_strategy.predict(node_names.levels("wf", "wf(0)"), own, None, NOW)
     assert found == Outcome.RESHAPED
 
 
@@ -196,5 +197,7 @@ def test_expressions(expression, holds):
 )
 def test_what_default_retry_covers(started, include_started, daemon, outcome):
     policy = DefaultRetry(limit=1, include_started=include_started)
-    path, failure = attempts.levels("wf", "wf"), retries.Failure(started=started)
-    assert retries.by_default(path, Template(daemon=daemon), None, policy, failure) == outcome
+    path, failure = node_names.levels("wf", "wf"), retry_strategy.FailedAttempt(started=started)
+    assert (
+        retry_strategy.by_default(path, Template(daemon=daemon), None, policy, failure) == outcome
+    )

@@ -2,10 +2,11 @@ import asyncio
 
 import pytest
 
-from regang.kube import credentials, resources
+from regang.api import resources
+from regang.kube import credentials
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
-from regang_controller import election
+from regang_controller.runtime import election
 from regang_sandbox.waiting import until
 
 

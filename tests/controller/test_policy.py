@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from regang_controller.policy import fault_in
+from regang_controller.services.policy import fault_in
 from regang_sandbox.api import ApiError
 from tests.workflows import set_policy, webhooks
 

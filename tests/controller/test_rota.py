@@ -1,9 +1,9 @@
-from regang_controller.rota import Rota
+from regang_controller.runtime.round_robin import RoundRobinQueue
 
 
 def rota_of(*keys):
     """A key's first letter is its namespace."""
-    rota = Rota()
+    rota = RoundRobinQueue()
     for key in keys:
         rota.put(key[0], key, None)
     return rota

@@ -1,6 +1,6 @@
 import asyncio
 
-from regang_controller.workqueue import WorkQueue
+from regang_controller.runtime.workqueue import WorkQueue
 
 
 def test_a_key_that_fails_is_retried_and_stops_no_other():

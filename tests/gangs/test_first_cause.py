@@ -11,8 +11,8 @@ from regang.api import names
 from regang.api.policy import PolicySpec
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
-from regang_controller.gangs.first_cause import FirstCause
-from regang_controller.judge import Judge
+from regang_controller.controllers.members.first_cause import FirstCause
+from regang_controller.services.classifier import Classifier
 from tests.builders import raw_pod
 from tests.gangs.scenes import PEER_LOST
 
@@ -65,7 +65,7 @@ async def decide(ends, order, *, stores_revisions):
         return stopped_at
 
     policies = SimpleNamespace(current=PolicySpec())
-    judge = Judge(SimpleNamespace(request=read_log), policies, clock)
+    judge = Classifier(SimpleNamespace(request=read_log), policies, clock)
     nodes = SimpleNamespace(get=lambda *key: None)
     first_cause = FirstCause(SimpleNamespace(judge=judge, nodes=nodes, clock=clock))
     stop = {names.STOPPED_FOR: "", names.STOPPED_AT: str(stopped_at)}

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from regang.api.gang import Phase
-from regang_controller.gangs.phase import Counts, decide
+from regang.groups.phase import Counts, decide
 
 SMALL = [
     Counts(minimum=minimum, pending=p, running=r, succeeded=s, failed=f, due=d)

@@ -7,8 +7,8 @@ import pytest
 
 from regang.api import names
 from regang.kube.pods import Pod
-from regang_controller.gangs import step_endings
-from regang_controller.gangs.workflows import Workflow
+from regang_controller.controllers.stepgang import workflow_failures
+from regang_controller.services.workflow_cache import Workflow
 
 
 def member(label):
@@ -44,4 +44,4 @@ def test_a_member_whose_pod_is_gone_is_known_by_its_template(label, done, compre
         "annotations": {names.ARGO_NODE_NAME: "wf.member(1:1)"},
     }
     left = msgspec.convert({"metadata": metadata}, Pod)
-    assert step_endings.done_and_gone(workflow, [left]) == done
+    assert workflow_failures.done_and_gone(workflow, [left]) == done

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from regang.api.health import FORMAT, Hold, Record, Strike
 from regang.kube.meta import timestamp
-from regang_controller.health import cap
+from regang_controller.controllers.nodehealth import quarantine_budget
 from tests.builders import GPU, node
 
 NOW = 100_000
@@ -19,7 +19,7 @@ def cpu_nodes(count):
 
 
 def decide(fleet, record, *, tainted=(), tainted_at=None, records=None):
-    usage = cap.Usage(
+    usage = quarantine_budget.Usage(
         fleet=fleet,
         records=records or {},
         tainted=set(tainted),
@@ -27,7 +27,7 @@ def decide(fleet, record, *, tainted=(), tainted_at=None, records=None):
         max_percent=20,
         now=NOW,
     )
-    return cap.decide(fleet[0], record, usage)
+    return quarantine_budget.decide(fleet[0], record, usage)
 
 
 def objection(fleet, *, resource=GPU, **usage):
@@ -40,13 +40,13 @@ def objection(fleet, *, resource=GPU, **usage):
         (gpu_nodes(2), {}, None),
         (gpu_nodes(1) + cpu_nodes(1), {}, None),
         (gpu_nodes(10), {"tainted": {"g1"}}, None),
-        (gpu_nodes(10), {"tainted": {"g1", "g2"}}, cap.CAP_REACHED),
-        (gpu_nodes(9), {"tainted": {"g1"}}, cap.CAP_REACHED),
+        (gpu_nodes(10), {"tainted": {"g1", "g2"}}, quarantine_budget.CAP_REACHED),
+        (gpu_nodes(9), {"tainted": {"g1"}}, quarantine_budget.CAP_REACHED),
         (gpu_nodes(10), {"tainted": {"g0", "g1", "g2"}}, None),
-        (gpu_nodes(5), {"tainted_at": {"g1": NOW - 3599}}, cap.CAP_REACHED),
+        (gpu_nodes(5), {"tainted_at": {"g1": NOW - 3599}}, quarantine_budget.CAP_REACHED),
         (gpu_nodes(5), {"tainted_at": {"g1": NOW - 3600}}, None),
         (gpu_nodes(5), {"tainted_at": {"g0": NOW}}, None),
-        (gpu_nodes(5) + cpu_nodes(95), {"tainted": {"g1"}}, cap.CAP_REACHED),
+        (gpu_nodes(5) + cpu_nodes(95), {"tainted": {"g1"}}, quarantine_budget.CAP_REACHED),
         (gpu_nodes(5) + cpu_nodes(95), {"tainted": {"g1"}, "resource": None}, None),
         (gpu_nodes(1), {}, "last schedulable"),
         ([node("g0"), CONTROL_PLANE], {}, "last schedulable"),

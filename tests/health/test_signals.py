@@ -1,45 +1,45 @@
 import pytest
 
+from regang.api.health_tier import HealthTier, health_tier
 from regang.api.policy import Quarantine
-from regang_controller.health.standing import Standing, standing
 from tests.builders import node
 
 
 @pytest.mark.parametrize(
     ("kind", "bad", "result"),
     [
-        ("KernelDeadlock", "True", Standing.QUARANTINED),
-        ("FrequentContainerdRestart", "True", Standing.SUSPECT),
-        ("GpuNvlinkWatch", "True", Standing.QUARANTINED),
-        ("SysLogsGPUFallenOff", "True", Standing.QUARANTINED),
-        ("AcceleratedHardwareReady", "False", Standing.QUARANTINED),
-        ("XidCriticalError", "True", Standing.QUARANTINED),
-        ("GPUMissing", "True", Standing.QUARANTINED),
-        ("VMEventScheduled", "True", Standing.SUSPECT),
-        ("GpuAllWatch", "True", Standing.QUARANTINED),
-        ("GpuNvswitchFatalWatch", "True", Standing.QUARANTINED),
-        ("GpuNvswitchNonfatalWatch", "True", Standing.SUSPECT),
-        ("GpuDcgmConnectivityFailure", "True", Standing.HEALTHY),
-        ("KubeletProblem", "True", Standing.QUARANTINED),
-        ("ContainerRuntimeProblem", "True", Standing.QUARANTINED),
-        ("FilesystemCorruptionProblem", "True", Standing.QUARANTINED),
-        ("HardwareIssuesSuspected", "True", Standing.QUARANTINED),
-        ("NebiusContainerRuntimeError", "True", Standing.QUARANTINED),
-        ("NebiusMaintenanceScheduled", "True", Standing.SUSPECT),
+        ("KernelDeadlock", "True", HealthTier.QUARANTINED),
+        ("FrequentContainerdRestart", "True", HealthTier.SUSPECT),
+        ("GpuNvlinkWatch", "True", HealthTier.QUARANTINED),
+        ("SysLogsGPUFallenOff", "True", HealthTier.QUARANTINED),
+        ("AcceleratedHardwareReady", "False", HealthTier.QUARANTINED),
+        ("XidCriticalError", "True", HealthTier.QUARANTINED),
+        ("GPUMissing", "True", HealthTier.QUARANTINED),
+        ("VMEventScheduled", "True", HealthTier.SUSPECT),
+        ("GpuAllWatch", "True", HealthTier.QUARANTINED),
+        ("GpuNvswitchFatalWatch", "True", HealthTier.QUARANTINED),
+        ("GpuNvswitchNonfatalWatch", "True", HealthTier.SUSPECT),
+        ("GpuDcgmConnectivityFailure", "True", HealthTier.HEALTHY),
+        ("KubeletProblem", "True", HealthTier.QUARANTINED),
+        ("ContainerRuntimeProblem", "True", HealthTier.QUARANTINED),
+        ("FilesystemCorruptionProblem", "True", HealthTier.QUARANTINED),
+        ("HardwareIssuesSuspected", "True", HealthTier.QUARANTINED),
+        ("NebiusContainerRuntimeError", "True", HealthTier.QUARANTINED),
+        ("NebiusMaintenanceScheduled", "True", HealthTier.SUSPECT),
     ],
 )
 def test_each_condition_has_its_own_polarity(kind, bad, result):
     for status in ("True", "False", "Unknown"):
-        expected = result if status == bad else Standing.HEALTHY
-        assert standing(node(conditions={kind: status})) == expected
+        expected = result if status == bad else HealthTier.HEALTHY
+        assert health_tier(node(conditions={kind: status})) == expected
 
 
 @pytest.mark.parametrize(
     ("value", "result"),
-    [("EVICT", Standing.QUARANTINED), ("WARN", Standing.SUSPECT), ("PASS", Standing.HEALTHY)],
+    [("EVICT", HealthTier.QUARANTINED), ("WARN", HealthTier.SUSPECT), ("PASS", HealthTier.HEALTHY)],
 )
 def test_autopilots_label(value, result):
-    assert standing(node(labels={"autopilot.ibm.com/gpuhealth": value})) == result
+    assert health_tier(node(labels={"autopilot.ibm.com/gpuhealth": value})) == result
 
 
 IMEX = "ErrorCode:DCGM_FR_IMEX_UNHEALTHY GPU:0 not READY. Recommended Action=CONTACT_SUPPORT;"
@@ -50,15 +50,15 @@ LINK_DOWN = "ErrorCode:DCGM_FR_NVLINK_DOWN GPU:0 link 3 is down Recommended Acti
 @pytest.mark.parametrize(
     ("message", "product", "result"),
     [
-        (IMEX, "", Standing.SUSPECT),
-        (XID_31, "", Standing.SUSPECT),
-        (IMEX + XID_31, "", Standing.SUSPECT),
-        (IMEX + IMEX[:45], "", Standing.SUSPECT),
-        (LINK_DOWN, "NVIDIA-A100-80GB-PCIe", Standing.SUSPECT),
-        (LINK_DOWN, "NVIDIA-A100-SXM4-80GB", Standing.QUARANTINED),
-        (IMEX + LINK_DOWN, "", Standing.QUARANTINED),
-        (LINK_DOWN + XID_31, "", Standing.QUARANTINED),
-        (XID_31 + "a GPU is gone", "", Standing.QUARANTINED),
+        (IMEX, "", HealthTier.SUSPECT),
+        (XID_31, "", HealthTier.SUSPECT),
+        (IMEX + XID_31, "", HealthTier.SUSPECT),
+        (IMEX + IMEX[:45], "", HealthTier.SUSPECT),
+        (LINK_DOWN, "NVIDIA-A100-80GB-PCIe", HealthTier.SUSPECT),
+        (LINK_DOWN, "NVIDIA-A100-SXM4-80GB", HealthTier.QUARANTINED),
+        (IMEX + LINK_DOWN, "", HealthTier.QUARANTINED),
+        (LINK_DOWN + XID_31, "", HealthTier.QUARANTINED),
+        (XID_31 + "a GPU is gone", "", HealthTier.QUARANTINED),
     ],
 )
 def test_a_false_alarm_only_makes_the_node_a_last_choice(message, product, result):
@@ -66,13 +66,13 @@ def test_a_false_alarm_only_makes_the_node_a_last_choice(message, product, resul
         conditions={"GpuNvlinkWatch": "True"}, labels={"nvidia.com/gpu.product": product}
     )
     alarmed.condition("GpuNvlinkWatch").message = message
-    assert standing(alarmed) == result
+    assert health_tier(alarmed) == result
 
 
 def test_eks_reports_the_imex_false_alarm_by_number():
     alarmed = node(conditions={"AcceleratedHardwareReady": "False"})
     alarmed.condition("AcceleratedHardwareReady").reason = "DCGMHealthCode122"
-    assert standing(alarmed) == Standing.SUSPECT
+    assert health_tier(alarmed) == HealthTier.SUSPECT
 
 
 def test_a_mistyped_signal_cannot_be_ignored():

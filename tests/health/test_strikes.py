@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from regang.api import health, names
 from regang.api.policy import Quarantine
 from regang.kube.meta import epoch
-from regang_controller.health import strikes
+from regang_controller.controllers.nodehealth import strikes
 from tests.builders import GPU, node
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -27,10 +27,10 @@ class Timeline:
         self.record = strikes.advance(self.record, self.node, failures, self.policy, self.now)
         return self.record.state
 
-    def fails(self, after=0, namespace="team", stageable=False, ago=0):
+    def fails(self, after=0, namespace="team", spoofable=False, ago=0):
         at = self.now + after - ago
-        failure = strikes.Failure(
-            at=at, rule="r", namespace=namespace, pod="p", resource=GPU, stageable=stageable
+        failure = strikes.NodeFailure(
+            at=at, rule="r", namespace=namespace, pod="p", resource=GPU, spoofable=spoofable
         )
         return self.after(after, failure)
 
@@ -87,9 +87,9 @@ def test_a_new_leader_does_not_count_an_old_failure_again():
 
 def test_what_a_tenant_can_stage_needs_a_second_namespace():
     life = Timeline()
-    assert {life.fails(after=HOUR, stageable=True) for _ in range(30)} == {"Healthy"}
-    assert life.fails(after=DAY, namespace="team-b", stageable=True) == "Healthy"
-    assert life.fails(after=HOUR, stageable=True) == "Quarantined"
+    assert {life.fails(after=HOUR, spoofable=True) for _ in range(30)} == {"Healthy"}
+    assert life.fails(after=DAY, namespace="team-b", spoofable=True) == "Healthy"
+    assert life.fails(after=HOUR, spoofable=True) == "Quarantined"
 
 
 def test_a_signal_lasts_as_long_as_it_is_raised():

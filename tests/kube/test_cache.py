@@ -8,7 +8,8 @@ from typing import Literal
 import pytest
 import yaml
 
-from regang.kube import credentials, resources
+from regang.api import resources
+from regang.kube import credentials
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.errors import ApiError

@@ -9,11 +9,11 @@ import pytest
 
 from regang.api import names
 from regang.api.outcome import Outcome
-from regang.kube import held
+from regang.argo import held
+from regang.groups.rendezvous import RANK
 from regang.kube.pods import Pod
-from regang_controller.gangs.wiring import RANK
-from regang_controller.health.avoidance import Avoidance
-from regang_controller.health.witnesses import Witnesses
+from regang_controller.controllers.failure.attribution import NodeAttribution
+from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_sandbox.nodes import outcomes, statuses
 from regang_sandbox.waiting import until
 from regang_sandbox.workspace import steps
@@ -315,9 +315,9 @@ def test_a_workflow_that_is_stopped_during_the_hold_ends_with_no_rerun(started_t
 
 
 def test_a_replica_that_does_not_lead_also_learns_which_node_to_avoid():
-    cluster = SimpleNamespace(avoidance=Avoidance())
+    cluster = SimpleNamespace(avoidance=FailedNodeCache())
     metadata = {"name": "p", "namespace": "n", "labels": {names.ARGO_WORKFLOW: "w"}}
     status = {"phase": "Pending", "conditions": [held.condition(held.Reason.RERUN, "", 0)]}
     pod = msgspec.convert({"metadata": metadata, "spec": {"nodeName": "a"}, "status": status}, Pod)
-    Witnesses(cluster).on_pod(None, pod)
+    NodeAttribution(cluster).on_pod(None, pod)
     assert cluster.avoidance.nodes_for(pod) == ("a",)

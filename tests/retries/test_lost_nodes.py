@@ -3,7 +3,7 @@
 import pytest
 
 from regang.api import names
-from regang_controller.failures.wedged import MOST_DELETIONS
+from regang_controller.controllers.failure.stuck_pods import MOST_DELETIONS
 from regang_sandbox.nodes import outcomes
 from regang_sandbox.waiting import until
 from regang_sandbox.workspace import steps

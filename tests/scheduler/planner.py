@@ -2,15 +2,15 @@
 
 import msgspec
 
+from regang.api.health_tier import health_tier
 from regang.kube.pods import Pod
-from regang_controller.health.standing import standing
-from regang_controller.scheduler.planning.demand import Members, demand_of
-from regang_controller.scheduler.planning.placement import place
-from regang_controller.scheduler.planning.search import Budget, Outcome
-from regang_controller.scheduler.planning.steps import finish
-from regang_controller.scheduler.planning.table import Facts
-from regang_controller.scheduler.planning.trial import Trial
-from regang_controller.scheduler.snapshot import Snapshot
+from regang_controller.scheduler.cache.cache import SchedulerCache
+from regang_controller.scheduler.cache.node_table import NodeInfo
+from regang_controller.scheduler.pausable import finish
+from regang_controller.scheduler.placement.place import place
+from regang_controller.scheduler.placement.pod_sets import Members, demand_of
+from regang_controller.scheduler.placement.search import Budget, Outcome
+from regang_controller.scheduler.placement.simulation import Simulation
 
 
 def parsed(raw):
@@ -22,9 +22,9 @@ def parsed(raw):
 
 
 def snapshot_of(nodes, pods=()):
-    snapshot = Snapshot()
+    snapshot = SchedulerCache()
     for node in nodes:
-        snapshot.on_node(node.metadata.name, Facts.of(node, standing(node)))
+        snapshot.on_node(node.metadata.name, NodeInfo.of(node, health_tier(node)))
     for pod in map(parsed, pods):
         snapshot.on_pod(pod.metadata.uid, pod)
     return snapshot
@@ -33,7 +33,7 @@ def snapshot_of(nodes, pods=()):
 def trial_of(snapshot, pods, *, needed=None, **members):
     pending = [parsed(each) for each in pods]
     asked = Members(gang="gang", pending=pending, needed=needed or len(pending), **members)
-    return Trial(snapshot.occupancy, finish(demand_of(snapshot.occupancy, snapshot.storage, asked)))
+    return Simulation(snapshot.usage, finish(demand_of(snapshot.usage, snapshot.storage, asked)))
 
 
 def plan(snapshot, pods, **members):

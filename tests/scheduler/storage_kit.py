@@ -1,6 +1,6 @@
 """Claims and volumes, and a provisioner's part."""
 
-from regang_controller.scheduler.planning.storage import SELECTED_NODE
+from regang_controller.scheduler.filters.volumes.types import SELECTED_NODE
 from tests.scheduler.random_cluster import DRIVER, HOST, STORAGE, thing
 
 CLAIM = "PersistentVolumeClaim"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from regang_controller.scheduler.planning.shapes import footprint_of
+from regang_controller.scheduler.cache.signatures import footprint_of
 from tests.builders import pod
 
 

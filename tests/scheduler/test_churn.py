@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import pytest
 
-from regang.api import membership, names
+from regang.api import names
+from regang.groups import membership
 from regang_sandbox.api import ApiError
 from regang_sandbox.waiting import until
 from tests.builders import GPU

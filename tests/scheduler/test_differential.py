@@ -15,9 +15,9 @@ import pytest
 
 from regang.kube.meta import Object
 from regang.kube.nodes import Node
-from regang_controller.scheduler.planning import storage
-from regang_controller.scheduler.planning.blockers import Kind
-from regang_controller.scheduler.planning.volume_filters import claim_problem
+from regang_controller.scheduler.filters.reasons import Kind
+from regang_controller.scheduler.filters.volumes import types
+from regang_controller.scheduler.filters.volumes.volume_filter import claim_problem
 from regang_sandbox.api import ApiError
 from regang_sandbox.sandbox import Sandbox
 from regang_sandbox.waiting import until
@@ -29,13 +29,13 @@ SEEDS = range(*map(int, os.environ.get("REGANG_DIFFERENTIAL_SEEDS", "0:5").split
 PODS_PER_CLUSTER = 80
 PODS = len(SEEDS) * PODS_PER_CLUSTER
 STORAGE_KINDS = {
-    "StorageClass": storage.StorageClass,
-    "PersistentVolume": storage.Volume,
-    "PersistentVolumeClaim": storage.Claim,
-    "CSINode": storage.CsiNode,
-    "CSIDriver": storage.Driver,
-    "CSIStorageCapacity": storage.Capacity,
-    "VolumeAttachment": storage.VolumeAttachment,
+    "StorageClass": types.StorageClass,
+    "PersistentVolume": types.Volume,
+    "PersistentVolumeClaim": types.Claim,
+    "CSINode": types.CsiNode,
+    "CSIDriver": types.Driver,
+    "CSIStorageCapacity": types.Capacity,
+    "VolumeAttachment": types.VolumeAttachment,
 }
 # Those that only a gang or a quarantine can meet.
 BEYOND_KUBE_SCHEDULER = {Kind.QUARANTINED, Kind.NO_TOPOLOGY, Kind.OTHER_DOMAIN, Kind.VOLUME_SHARED}

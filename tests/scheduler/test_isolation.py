@@ -5,10 +5,11 @@ import time
 
 import pytest
 
-from regang.api import membership, names
-from regang.api.membership import GangKey, Source
-from regang_controller.scheduler.fair_queue import FairQueue
-from regang_controller.scheduler.gang import Gang
+from regang.api import names
+from regang.groups import membership
+from regang.groups.membership import GangKey, Source
+from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
+from regang_controller.scheduler.queue.active import ActiveQueue
 from regang_sandbox.waiting import until
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, foreign, gang, pod, waiting
@@ -187,9 +188,9 @@ def test_one_namespaces_impossible_gangs_do_not_delay_anothers(cluster):
 
 def test_a_namespace_whose_turns_keep_proving_futile_goes_last_whatever_its_priority():
     def waiter(namespace, name, priority):
-        return Gang(GangKey(namespace, Source.LABELS, name), seen_at=0, priority=priority)
+        return PodGroupInfo(GangKey(namespace, Source.LABELS, name), seen_at=0, priority=priority)
 
-    queue, modest = FairQueue(), waiter("team", "modest", 0)
+    queue, modest = ActiveQueue(), waiter("team", "modest", 0)
     for each in (modest, *(waiter("hog", str(index), 100) for index in range(10_000))):
         queue.add(each)
 

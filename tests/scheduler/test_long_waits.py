@@ -4,18 +4,18 @@ import asyncio
 
 import msgspec
 
-from regang.api.membership import scheduling_key
+from regang.groups.membership import scheduling_key
 from regang.kube.meta import timestamp
-from regang_controller.scheduler.gang import Gang
-from regang_controller.scheduler.holds import Holds
-from regang_controller.scheduler.inbox import Inbox
-from regang_controller.scheduler.planning.demand import Members, demand_of
-from regang_controller.scheduler.planning.steps import finish
-from regang_controller.scheduler.planning.storage import Claim, StorageClass
-from regang_controller.scheduler.planning.table import Facts
-from regang_controller.scheduler.refreshing import Refreshing
-from regang_controller.scheduler.reservations import Reservations
-from regang_controller.scheduler.waiting import Waiting
+from regang_controller.scheduler.cache.node_table import NodeInfo
+from regang_controller.scheduler.cache.nominator import Nominator
+from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
+from regang_controller.scheduler.event_queue import EventQueue
+from regang_controller.scheduler.filters.volumes.types import Claim, StorageClass
+from regang_controller.scheduler.pausable import finish
+from regang_controller.scheduler.placement.pod_sets import Members, demand_of
+from regang_controller.scheduler.queue.flush import Flusher
+from regang_controller.scheduler.queue.unschedulable import UnschedulableGangs
+from regang_controller.scheduler.reservation.reservations import Reservations
 from regang_controller.settings import Settings
 from tests.builders import node
 from tests.scheduler.kit import foreign, gang, pod
@@ -33,10 +33,10 @@ class Scene:
 
     def __init__(self, pods):
         self.snapshot = snapshot_of([node("n0")], [foreign("blocker", "n0", 8)])
-        self.holds = Holds(self.snapshot)
-        self.reservations = Reservations(self.snapshot, self.holds, Inbox(), SETTINGS)
+        self.holds = Nominator(self.snapshot)
+        self.reservations = Reservations(self.snapshot, self.holds, EventQueue(), SETTINGS)
         self.pods = [parsed(each) for each in pods]
-        self.gang = Gang(scheduling_key(self.pods[0]), CREATED)
+        self.gang = PodGroupInfo(scheduling_key(self.pods[0]), CREATED)
         for each in self.pods:
             each.metadata.creation_timestamp = timestamp(CREATED)
             self.gang.put(each, CREATED)
@@ -46,7 +46,7 @@ class Scene:
         self.reservations.review(self.gang, now)
         pending = list(self.gang.active.values())
         members = Members(gang=self.gang.key, pending=pending, needed=len(pending))
-        demand = finish(demand_of(self.snapshot.occupancy, self.snapshot.storage, members))
+        demand = finish(demand_of(self.snapshot.usage, self.snapshot.storage, members))
         return self.reservations.apply(self.gang, demand, now)
 
     def grant(self, now):
@@ -84,7 +84,7 @@ def test_a_gang_with_a_claim_gets_its_reservation_after_the_cluster_has_grown():
     scene.turn(ELIGIBLE)
 
     for index in range(10):
-        scene.snapshot.on_node(f"cpu{index}", Facts.of(node(gpus=0), 0))
+        scene.snapshot.on_node(f"cpu{index}", NodeInfo.of(node(gpus=0), 0))
     scene.grant(ELIGIBLE)
 
     assert scene.reserved() == ["big"]
@@ -104,13 +104,13 @@ def test_room_is_not_reserved_for_a_member_that_left_after_the_gang_had_applied(
 
 
 def test_refreshes_do_not_pile_up_behind_a_busy_scheduler():
-    class Prompt(Inbox):
+    class Prompt(EventQueue):
         def post_later(self, _, apply, *arguments):
             apply(*arguments)
 
-    waiting, lone = Waiting(), Scene([pod("lone")]).gang
+    waiting, lone = UnschedulableGangs(), Scene([pod("lone")]).gang
     waiting.add(lone, None, sociable=False, claims=False)
-    refreshing = Refreshing(Prompt(), waiting)
+    refreshing = Flusher(Prompt(), waiting)
 
     for _ in range(3):
         refreshing.note_change()

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import pytest
 
-from regang.api import membership
 from regang.api.gang import Phase
+from regang.groups import membership
 from regang.kube.meta import Meta
+from regang_controller.controllers.podgroup.counts import PodGroupCounts
 from regang_controller.scheduler.declarations import PodGroup
-from regang_controller.scheduler.tally import Tally
 from tests.builders import step_pod
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, foreign, pod, set_phase, waiting
@@ -144,7 +144,7 @@ def test_a_step_whose_sidecar_argo_killed_counts_as_succeeded():
         }
 
     ends = [ended("wait", 0), ended("main", 0), ended("board", 143)]
-    tally = Tally()
+    tally = PodGroupCounts()
     tally.put(step_pod(status={"phase": "Failed", "containerStatuses": ends}), now=0)
     counts, _ = tally.read(PodGroup(Meta(uid="group")), Phase.RUNNING, now=0)
     assert (counts.succeeded, counts.failed) == (1, 0)

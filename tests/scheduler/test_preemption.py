@@ -2,7 +2,8 @@
 
 import pytest
 
-from regang.api import membership, names
+from regang.api import names
+from regang.groups import membership
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, foreign, gang, pod, survivors, waiting
 

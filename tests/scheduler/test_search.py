@@ -8,8 +8,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from regang_controller.scheduler.planning.demand import Topology
-from regang_controller.scheduler.planning.search import Outcome
+from regang_controller.scheduler.placement.pod_sets import Topology
+from regang_controller.scheduler.placement.search import Outcome
 from tests.builders import node
 from tests.scheduler.kit import add_nodes, create, gang, name_of, pod, waiting
 from tests.scheduler.planner import plan, snapshot_of, trial_of
@@ -220,5 +220,5 @@ def test_the_search_gives_up_on_a_hard_case_and_leaves_no_trace():
     snapshot = snapshot_of([machine(i, size) for i, size in enumerate(sizes)])
 
     assert plan(snapshot, gang("hard", gpus)) is Outcome.GAVE_UP
-    assert not snapshot.occupancy.marked(None)
-    assert snapshot.occupancy.free("nvidia.com/gpu")[:20].tolist() == sizes
+    assert not snapshot.usage.marked(None)
+    assert snapshot.usage.free("nvidia.com/gpu")[:20].tolist() == sizes

@@ -2,7 +2,7 @@
 
 import pytest
 
-from regang_controller.scheduler.planning.storage import SELECTED_NODE
+from regang_controller.scheduler.filters.volumes.types import SELECTED_NODE
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, gang, pod, waiting
 from tests.scheduler.random_cluster import DRIVER, STORAGE, thing

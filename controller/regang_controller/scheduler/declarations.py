@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from regang.api import membership, names, pod_metadata
+from regang.api import names
 from regang.api.durations import argo_seconds
-from regang.api.membership import GangKey, Source
-from regang.kube.meta import Object, Slim
+from regang.api.resources import Resource
+from regang.groups import membership, pod_metadata
+from regang.groups.membership import GangKey, Source
+from regang.kube.meta import Object, PartialStruct
 from regang.kube.pods import Pod
-from regang.kube.resources import Resource
-from regang_controller.scheduler.planning.demand import Topology
+from regang_controller.scheduler.placement.pod_sets import Topology
 
 LARGEST_GANG = 10_000
 
@@ -30,25 +31,25 @@ UNSUPPORTED = "Unsupported"
 BIND_REFUSED = "BindRefused"
 
 
-class Obstacle(NamedTuple):
+class Status(NamedTuple):
     """Something that more nodes would not cure."""
 
     reason: str
     text: str
 
 
-class NetworkTopology(Slim):
+class NetworkTopology(PartialStruct):
     mode: str = "hard"
 
 
-class PodGroupSpec(Slim):
+class PodGroupSpec(PartialStruct):
     min_member: int = 0
     min_task_member: dict[str, int] = msgspec.field(default_factory=dict)
     network_topology: NetworkTopology | None = None
-    sub_group_policy: tuple[Slim, ...] = ()
+    sub_group_policy: tuple[PartialStruct, ...] = ()
 
 
-class PodGroupStatus(Slim):
+class PodGroupStatus(PartialStruct):
     phase: str = ""
     running: int = 0
     succeeded: int = 0
@@ -71,7 +72,7 @@ class PodGroup(Object):
         return roles if sum(roles.values()) <= self.spec.min_member else {}
 
 
-class _GangStatus(Slim):
+class _GangStatus(PartialStruct):
     succeeded_ranks: tuple[int, ...] = ()
 
 
@@ -92,12 +93,12 @@ class Declaration:
 
 
 _ALONE = Declaration()
-_NAMELESS = Obstacle(UNSUPPORTED, f"the pod has {names.GANG_SIZE} but lacks the label {names.GANG}")
+_NAMELESS = Status(UNSUPPORTED, f"the pod has {names.GANG_SIZE} but lacks the label {names.GANG}")
 
 
 def declare(
     key: GangKey, pods: Collection[Pod], group: PodGroup | None, succeeded: int = 0
-) -> Declaration | Obstacle:
+) -> Declaration | Status:
     """From the gang's unfinished members and, if it has one, its PodGroup.
 
     `succeeded` is the number of successes that its Gang has on record, if it has a Gang.
@@ -106,7 +107,7 @@ def declare(
     if key.source is Source.ALONE and any(names.STEERED in pod.metadata.labels for pod in pods):
         return _ALONE
     if mistake := pod_metadata.mistake_among([pod for pod in pods if not pod.spec.node_name]):
-        return Obstacle(UNSUPPORTED, mistake)
+        return Status(UNSUPPORTED, mistake)
     try:
         topology = _topology(pods)
         if key.source is Source.ALONE:
@@ -119,7 +120,7 @@ def declare(
             declared = Declaration(size, {}, topology, _timeout(pods), min(succeeded, size - 1))
         elif group is None:
             api = POD_GROUPS[key.source].api_version
-            return Obstacle(WAITING_FOR_GANG, f"its PodGroup ({api}) does not exist")
+            return Status(WAITING_FOR_GANG, f"its PodGroup ({api}) does not exist")
         else:
             _refuse_unmodelled(group.spec)
             roles, done = group.roles, group.status.succeeded
@@ -127,7 +128,7 @@ def declare(
         if (size := max(declared.minimum, len(pods))) > LARGEST_GANG:
             raise ValueError(f"{size} pods are more than the limit of {LARGEST_GANG}")
     except ValueError as error:
-        return Obstacle(UNSUPPORTED, str(error))
+        return Status(UNSUPPORTED, str(error))
     return declared
 
 
@@ -138,7 +139,7 @@ def role_of(pod: Pod) -> str:
 
 def required_members(
     roles: Mapping[str, int], pending: Sequence[Pod], present: Collection[str]
-) -> set[str] | Obstacle:
+) -> set[str] | Status:
     """The uids that must be among those bound, given the roles of the members already placed."""
     required = {pod.metadata.uid for pod in pending if membership.is_required(pod)}
     if roles:
@@ -150,7 +151,7 @@ def required_members(
         for role, count in roles.items():
             if have[role] < count:
                 text = f"{have[role]} of {count} pods of the task {role[:63]!r} exist"
-                return Obstacle(WAITING_FOR_GANG, text)
+                return Status(WAITING_FOR_GANG, text)
     return required
 
 

@@ -2,59 +2,61 @@
 
 from collections.abc import Callable, Collection
 
-from regang.api.membership import GangKey, Source, scheduling_key
+from regang.groups.membership import GangKey, Source, scheduling_key
 from regang.kube.pods import Pod
-from regang_controller.cluster import Term
-from regang_controller.scheduler.binder import Binder
+from regang_controller.context import LeaderContext
+from regang_controller.scheduler.cache.cache import SchedulerCache
+from regang_controller.scheduler.cache.foreign_members import ForeignMembers
+from regang_controller.scheduler.cache.foreign_pods import ForeignPendingPods
+from regang_controller.scheduler.cache.node_table import NodeInfo
+from regang_controller.scheduler.cache.nominator import Nominator
+from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
 from regang_controller.scheduler.declarations import GangRecord, PodGroup
-from regang_controller.scheduler.endings import Endings
-from regang_controller.scheduler.fair_queue import FairQueue
-from regang_controller.scheduler.gang import Gang
-from regang_controller.scheduler.handing_back import HandingBack
-from regang_controller.scheduler.holds import Holds
-from regang_controller.scheduler.inbox import Inbox
-from regang_controller.scheduler.planning.reservation import is_permanent
-from regang_controller.scheduler.planning.steps import finish
-from regang_controller.scheduler.planning.table import Facts
-from regang_controller.scheduler.provisioning import Errand, Provisioning
-from regang_controller.scheduler.reporter import Reporter
-from regang_controller.scheduler.reservations import Reservations
-from regang_controller.scheduler.rivals import Rivals
-from regang_controller.scheduler.snapshot import Snapshot
-from regang_controller.scheduler.strays import Strays
-from regang_controller.scheduler.waiting import Waiting
+from regang_controller.scheduler.event_queue import EventQueue
+from regang_controller.scheduler.pausable import finish
+from regang_controller.scheduler.queue.active import ActiveQueue
+from regang_controller.scheduler.queue.unschedulable import UnschedulableGangs
+from regang_controller.scheduler.reservation.backfill import is_permanent
+from regang_controller.scheduler.reservation.reservations import Reservations
+from regang_controller.scheduler.writers.binder import Binder
+from regang_controller.scheduler.writers.evictor import Evictor
+from regang_controller.scheduler.writers.fallback import Fallback
+from regang_controller.scheduler.writers.status_updater import StatusUpdater
+from regang_controller.scheduler.writers.volume_binder import ProvisionRequest, VolumeBinder
 
 
 class State:
-    def __init__(self, term: Term) -> None:
-        self.settings = term.cluster.settings
-        self.clock = term.cluster.clock
-        self.avoid: Callable[[Pod], tuple[str, ...]] = term.cluster.avoidance.nodes_for
-        self.inbox = Inbox()
-        self.snapshot = Snapshot()
-        self.holds = Holds(self.snapshot)
-        self.reservations = Reservations(self.snapshot, self.holds, self.inbox, self.settings)
-        self.gangs: dict[GangKey, Gang] = {}
+    def __init__(self, leader: LeaderContext) -> None:
+        self.settings = leader.context.settings
+        self.clock = leader.context.clock
+        self.avoid: Callable[[Pod], tuple[str, ...]] = leader.context.failed_nodes.nodes_for
+        self.event_queue = EventQueue()
+        self.cache = SchedulerCache()
+        self.nominator = Nominator(self.cache)
+        self.reservations = Reservations(
+            self.cache, self.nominator, self.event_queue, self.settings
+        )
+        self.gangs: dict[GangKey, PodGroupInfo] = {}
         self.groups: dict[GangKey, PodGroup] = {}
         self.succeeded: dict[str, int] = {}
         """By a Gang's uid: how many members it has on record as having succeeded."""
-        self.strays = Strays()
-        self.rivals = Rivals()
-        self.retries: dict[Gang, None] = {}
+        self.foreign_members = ForeignMembers()
+        self.foreign_pods = ForeignPendingPods()
+        self.retries: dict[PodGroupInfo, None] = {}
         """The steered retries that wait for room, until a rival comes."""
-        self.ready = FairQueue()
-        self.waiting = Waiting()
-        self.errands: dict[Gang, tuple[list[Errand], int, float]] = {}
+        self.active_queue = ActiveQueue()
+        self.waiting = UnschedulableGangs()
+        self.provision_requests: dict[PodGroupInfo, tuple[list[ProvisionRequest], int, float]] = {}
         """The volumes that each gang waits for, the gang's version then, and until when."""
         self.refused_at: dict[str, float] = {}
         """When each namespace last had a bind refused."""
-        self.disturbed: dict[str, int] = {}
+        self.node_generation: dict[str, int] = {}
         """For each node, the number in the inbox of the last change that could spoil a plan."""
-        self.binder = Binder(term.client, self.inbox.ring)
-        self.reporter = Reporter(term, lambda: self.binder.busy)
-        self.endings = Endings(term)
-        self.handing_back = HandingBack(term)
-        self.provisioning = Provisioning(term.client)
+        self.binder = Binder(leader.client, self.event_queue.ring)
+        self.status_updater = StatusUpdater(leader, lambda: self.binder.busy)
+        self.evictor = Evictor(leader)
+        self.fallback = Fallback(leader)
+        self.volume_binder = VolumeBinder(leader.client)
 
     def is_ours(self, pod: Pod) -> bool:
         return pod.spec.scheduler_name in self.settings.scheduler_names
@@ -63,30 +65,30 @@ class State:
         pod = new or old
         assert pod is not None
         uid = pod.metadata.uid
-        assumed = uid in self.snapshot.residents and old is not None and not old.spec.node_name
-        self.snapshot.on_pod(uid, new)
+        assumed = uid in self.cache.pod_infos and old is not None and not old.spec.node_name
+        self.cache.on_pod(uid, new)
         if new is None or new.finished:
-            self.endings.doomed.pop(uid, None)
-            if self.rivals and old and old.spec.node_name and not old.finished:
-                self.rivals.note_room(old.spec.node_name, self.clock())
+            self.evictor.pending_evictions.pop(uid, None)
+            if self.foreign_pods and old and old.spec.node_name and not old.finished:
+                self.foreign_pods.note_room(old.spec.node_name, self.clock())
         if self.is_ours(pod):
             self._on_member(uid, old, new, assumed=assumed)
             return
-        if pod.status.nominated_node_name or uid in self.holds.by_owner:
-            self.holds.on_foreign_pod(uid, new)
-        if self.rivals.on_pod(uid, new):
+        if pod.status.nominated_node_name or uid in self.nominator.by_owner:
+            self.nominator.on_foreign_pod(uid, new)
+        if self.foreign_pods.on_pod(uid, new):
             for retry in self.retries:
-                self.wake(retry)
-        for key in self.strays.on_pod(old, new):
+                self.activate(retry)
+        for key in self.foreign_members.on_pod(old, new):
             if (gang := self.gangs.get(key)) and gang.unbound:
-                self.wake(gang)
+                self.activate(gang)
 
-    def on_node(self, name: str, facts: Facts | None) -> None:
+    def on_node(self, name: str, node_info: NodeInfo | None) -> None:
         for gang in self.reservations.on_node(name):
-            self.wake(gang)
-        if self.rivals:
-            self.rivals.note_room(name, self.clock())
-        self.snapshot.on_node(name, facts)
+            self.activate(gang)
+        if self.foreign_pods:
+            self.foreign_pods.note_room(name, self.clock())
+        self.cache.on_node(name, node_info)
 
     def on_group(self, source: Source, old: PodGroup | None, new: PodGroup | None) -> None:
         group = new or old
@@ -98,7 +100,7 @@ class State:
             self.groups[key] = new
         if (gang := self.gangs.get(key)) and not (old and new and old.spec == new.spec):
             gang.version += 1
-            self.wake(gang)
+            self.activate(gang)
 
     def on_record(self, old: GangRecord | None, new: GangRecord | None) -> None:
         """No gang need wake for this: the turn that would end it as half bound reads it first."""
@@ -107,49 +109,53 @@ class State:
         if new and new.status.succeeded_ranks:
             self.succeeded[new.metadata.uid] = len(new.status.succeeded_ranks)
 
-    def wake(self, gang: Gang) -> None:
+    def activate(self, gang: PodGroupInfo) -> None:
         if self.gangs.get(gang.key) is gang:
             self.waiting.discard(gang)
-            self.ready.add(gang)
+            self.active_queue.add(gang)
 
-    def wake_at(self, gang: Gang, when: float | None) -> None:
+    def activate_at(self, gang: PodGroupInfo, when: float | None) -> None:
         if gang.timer:
             gang.timer.cancel()
         gang.timer = (
-            None if when is None else self.inbox.post_later(when - self.clock(), self.wake, gang)
+            None
+            if when is None
+            else self.event_queue.post_later(when - self.clock(), self.activate, gang)
         )
 
-    def settle(self, gang: Gang) -> None:
+    def forget(self, gang: PodGroupInfo) -> None:
         """The gang waits for nothing any more."""
-        self.wake_at(gang, None)
+        self.activate_at(gang, None)
         self.waiting.discard(gang)
         self.reservations.withdraw(gang)
-        self.holds.put(gang, None)
-        self.errands.pop(gang, None)
+        self.nominator.put(gang, None)
+        self.provision_requests.pop(gang, None)
         self.retries.pop(gang, None)
-        self.reporter.forget(gang)
+        self.status_updater.forget(gang)
         gang.reserved_at = None
 
     def end(self, pods: Collection[Pod], reason: str, message: str) -> None:
         for pod in pods:
-            self.endings.end(pod, reason, message)
+            self.evictor.end(pod, reason, message)
             if self.is_ours(pod) and (gang := self.gangs.get(scheduling_key(pod))):
                 gang.deactivate(pod.metadata.uid)
                 gang.version += 1
-                self.wake(gang)
+                self.activate(gang)
 
-    def forget_disturbances(self) -> None:
+    def forget_node_generations(self) -> None:
         """They matter only to plans that have yet to be sent."""
-        if not self.binder.orders and not self.inbox:
-            self.disturbed.clear()
+        if not self.binder.orders and not self.event_queue:
+            self.node_generation.clear()
 
     def repair(self) -> None:
         """Clears away a plan that was cut short, so that one gang's fault harms no other."""
-        finish(self.holds.restore())
-        real = list(self.snapshot.residents.values())
-        held = [each for hold in self.holds.by_owner.values() for each in hold.places]
-        self.snapshot.occupancy.reset_to(real + held)
-        self.snapshot.floor.reset_to([each for each in real if is_permanent(each.pod)])
+        finish(self.nominator.restore())
+        real = list(self.cache.pod_infos.values())
+        held = [
+            each for nomination in self.nominator.by_owner.values() for each in nomination.places
+        ]
+        self.cache.usage.reset_to(real + held)
+        self.cache.daemon_only.reset_to([each for each in real if is_permanent(each.pod)])
 
     def _on_member(self, uid: str, old: Pod | None, new: Pod | None, *, assumed: bool) -> None:
         key = scheduling_key(new) if new else None
@@ -160,29 +166,29 @@ class State:
         if new is None or key is None:
             return
         if (gang := self.gangs.get(key)) is None:
-            gang = self.gangs[key] = Gang(key, self.clock())
+            gang = self.gangs[key] = PodGroupInfo(key, self.clock())
         known = uid in gang.members
         gang.put(new, self.clock())
-        if uid in self.endings.doomed:
+        if uid in self.evictor.pending_evictions:
             gang.deactivate(uid)
         if not (known and old and _same_standing(old, new) and (assumed or old.spec == new.spec)):
             self._changed(gang)
         if known and not new.spec.node_name:
-            self.reporter.check(gang, new)
+            self.status_updater.check(gang, new)
 
-    def _leave(self, gang: Gang, uid: str) -> None:
+    def _leave(self, gang: PodGroupInfo, uid: str) -> None:
         gang.drop(uid)
         if gang.members:
             self._changed(gang)
         else:
             del self.gangs[gang.key]
-            self.ready.discard(gang)
-            self.settle(gang)
+            self.active_queue.discard(gang)
+            self.forget(gang)
 
-    def _changed(self, gang: Gang) -> None:
+    def _changed(self, gang: PodGroupInfo) -> None:
         gang.version += 1
-        if gang.unbound or gang.broken or gang in self.reporter.stories:
-            self.wake(gang)
+        if gang.unbound or gang.partially_bound or gang in self.status_updater.pending_reports:
+            self.activate(gang)
 
 
 def _same_standing(old: Pod, new: Pod) -> bool:

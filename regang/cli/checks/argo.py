@@ -4,10 +4,10 @@ import re
 
 import msgspec
 
+from regang.api import resources
 from regang.cli.checks.results import Result, account_may, guarded
-from regang.kube import resources
 from regang.kube.client import Client
-from regang.kube.meta import Object, Slim
+from regang.kube.meta import Object, PartialStruct
 from regang.kube.podspec import Named
 
 OLDEST, NEWEST = (3, 5), (4, 1)
@@ -19,30 +19,30 @@ _SWITCH = "ARGO_EXECUTOR_PLUGINS"
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 
 
-class _Variable(Slim):
+class _Variable(PartialStruct):
     name: str = ""
     value: str = ""
-    value_from: Slim | None = None
+    value_from: PartialStruct | None = None
 
 
-class _Container(Slim):
+class _Container(PartialStruct):
     image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[_Variable, ...] = ()
-    env_from: tuple[Slim, ...] = ()
+    env_from: tuple[PartialStruct, ...] = ()
 
 
-class _PodSpec(Slim):
+class _PodSpec(PartialStruct):
     service_account_name: str = "default"
     containers: tuple[_Container, ...] = ()
 
 
-class _Template(Slim):
+class _Template(PartialStruct):
     spec: _PodSpec = msgspec.field(default_factory=_PodSpec)
 
 
-class _Spec(Slim):
+class _Spec(PartialStruct):
     template: _Template = msgspec.field(default_factory=_Template)
 
 
@@ -50,7 +50,7 @@ class _Deployment(Object):
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
-class _Served(Slim):
+class _Served(PartialStruct):
     resources: tuple[Named, ...] = ()
 
 

@@ -5,19 +5,18 @@ import time
 
 import msgspec
 
-from regang import probe
-from regang.api import names
+from regang import webhook_probe
+from regang.api import names, resources
 from regang.cli.checks.results import Result
 from regang.cli.installation import Installation
-from regang.kube import resources
 from regang.kube.client import Client
-from regang.kube.meta import Condition, Object, Slim, epoch
+from regang.kube.meta import Condition, Object, PartialStruct, epoch
 
 # Longer than a live leader takes to renew its Lease.
 _RENEWAL = 5.0
 
 
-class _Entry(Slim):
+class _Entry(PartialStruct):
     name: str = ""
     failure_policy: str = ""
 
@@ -26,7 +25,7 @@ class Webhooks(Object):
     webhooks: tuple[_Entry, ...] = ()
 
 
-class _Holding(Slim):
+class _Holding(PartialStruct):
     holder_identity: str = ""
     renew_time: str | None = None
 
@@ -35,11 +34,11 @@ class _Lease(Object):
     spec: _Holding = msgspec.field(default_factory=_Holding)
 
 
-class _Mode(Slim):
+class _Mode(PartialStruct):
     mode: str = "Enforce"
 
 
-class _PolicyStatus(Slim):
+class _PolicyStatus(PartialStruct):
     conditions: tuple[Condition, ...] = ()
     in_force: _Mode | None = None
 
@@ -54,7 +53,7 @@ class _Policy(Object):
 
 
 async def definitions(client: Client) -> list[Result]:
-    served = await client.find(f"/apis/{names.API_VERSION}", Slim)
+    served = await client.find(f"/apis/{names.API_VERSION}", PartialStruct)
     if served is None:
         mend = "kubectl apply --server-side -f manifests/chart/crds/"
         return [Result("crds", "fail", f"{names.API_VERSION} is not served", mend)]
@@ -87,7 +86,7 @@ async def webhook(client: Client, installed: Installation) -> list[Result]:
     if not configuration.webhooks:
         detail = "no controller has registered its webhooks"
         return [Result("webhook", "fail", detail, _look_at(installed))]
-    if not await probe.reaches_webhook(client, namespace):
+    if not await webhook_probe.reaches_webhook(client, namespace):
         mend = (
             f"kubectl -n {namespace} get pods; if they are ready, let the control plane reach "
             "their webhook port (10250 by default) through firewalls and NetworkPolicies"

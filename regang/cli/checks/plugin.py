@@ -3,10 +3,9 @@
 import json
 import shlex
 
-from regang.api import names
+from regang.api import names, resources
 from regang.cli.checks.results import Result, account_may
 from regang.cli.installation import Installation
-from regang.kube import resources
 from regang.kube.client import Client
 from regang.kube.meta import Object
 from regang.kube.podspec import Named

@@ -7,16 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from regang.api import gang as gang_api
 from regang.api import names
 from regang.api.outcome import Outcome
+from regang.argo import error_status
 from regang.cli.views import gangs
 from regang.cli.views.verdicts import Shown, View
 from regang.cli.views.workflow import Step, Workflow
-from regang.kube import reshaped
 from regang.kube.pods import Pod
 
 _NUMBERED = re.compile(r"(.*)\((\d{1,9})\)", re.DOTALL)
 # How Argo words the entry that the status webhook adds.
 _RESHAPED = re.compile(
-    rf"before {re.escape(reshaped.VERDICT_ENTRY)} container starts due to ([\w-]+): (.*)", re.DOTALL
+    rf"before {re.escape(error_status.VERDICT_ENTRY)} container starts due to ([\w-]+): (.*)",
+    re.DOTALL,
 )
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _ENDED_BADLY = ("Failed", "Error")

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from regang.api import membership, names
+from regang.api import names
 from regang.cli.views import gpus
 from regang.cli.views.verdicts import View
-from regang.kube.meta import Object, Slim
+from regang.groups import membership
+from regang.kube.meta import Object, PartialStruct
 from regang.kube.pods import Pod
 
 _KINDS = {
@@ -20,13 +21,13 @@ _KINDS = {
 _WAITING = ("Pending", "Scheduling")
 
 
-class _Cause(Slim):
+class _Cause(PartialStruct):
     infrastructure: bool = False
     rule: str = ""
     message: str = ""
 
 
-class _Status(Slim):
+class _Status(PartialStruct):
     phase: str = "Pending"
     message: str = ""
     size: int = 0

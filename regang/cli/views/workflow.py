@@ -5,12 +5,12 @@ import zlib
 
 import msgspec
 
-from regang.kube.meta import Object, Slim
+from regang.kube.meta import Object, PartialStruct
 
 MAX_NODES_BYTES = 256 << 20
 
 
-class Step(Slim):
+class Step(PartialStruct):
     """What Argo calls a node."""
 
     id: str = ""
@@ -24,11 +24,11 @@ class Step(Slim):
     finished_at: str | None = None
 
 
-class _Spec(Slim):
+class _Spec(PartialStruct):
     shutdown: str = ""
 
 
-class _Status(Slim):
+class _Status(PartialStruct):
     phase: str = ""
     message: str = ""
     nodes: dict[str, Step] = msgspec.field(default_factory=dict)

@@ -2,12 +2,7 @@
 
 from regang.api import names
 from regang.verdict import disruptions, matching
-from regang.verdict.matching import (
-    disrupted,
-    either,
-    kubelet_says,
-    stopped_for,
-)
+from regang.verdict.matching import disrupted, either, kubelet_says, stopped_for
 from regang.verdict.rules.rule import STOPPED, Blame, Rule
 
 STOPPED_WITH_GANG = "stopped-with-gang"

@@ -1,11 +1,7 @@
 """Containers that ran and failed."""
 
 from regang.verdict import containers, matching
-from regang.verdict.matching import (
-    ended,
-    kubelet_says,
-    printed,
-)
+from regang.verdict.matching import ended, kubelet_says, printed
 from regang.verdict.rules.rule import STOPPED, Blame, Rule
 
 

@@ -1,10 +1,7 @@
 """Pods that a kubelet would not admit."""
 
 from regang.verdict import matching
-from regang.verdict.matching import (
-    either,
-    kubelet_says,
-)
+from regang.verdict.matching import either, kubelet_says
 from regang.verdict.rules.rule import Blame, Rule
 
 _REJECTED = "node {node}: {kubelet}"

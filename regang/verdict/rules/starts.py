@@ -1,12 +1,6 @@
 """Containers that could not start, or are still waiting to."""
 
-from regang.verdict.matching import (
-    cannot_pull,
-    cannot_start,
-    either,
-    event,
-    waits_for,
-)
+from regang.verdict.matching import cannot_pull, cannot_start, either, event, waits_for
 from regang.verdict.rules.rule import Blame, Rule
 
 STARTS = (

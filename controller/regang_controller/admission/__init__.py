@@ -1,1 +1,0 @@
-"""The webhooks, their certificates and their registration."""

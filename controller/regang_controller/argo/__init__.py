@@ -1,1 +1,0 @@
-"""All that regang knows of Argo's insides: attempts, retry strategies and status shapes."""

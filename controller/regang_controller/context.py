@@ -1,0 +1,41 @@
+"""What the controller's parts are handed."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from regang.kube.cache import Cache
+from regang.kube.client import Client
+from regang.kube.meta import Object
+from regang.kube.nodes import Node
+from regang.kube.pods import Pod
+from regang_controller.runtime.events import Recorder
+from regang_controller.services.classifier import Classifier
+from regang_controller.services.failed_nodes import FailedNodeCache
+from regang_controller.services.policy import Policies
+from regang_controller.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """The view that every replica keeps."""
+
+    settings: Settings
+    client: Client
+    pods: Cache[Pod]
+    nodes: Cache[Node]
+    namespaces: Cache[Object]
+    policies: Policies
+    classifier: Classifier
+    failed_nodes: FailedNodeCache
+    clock: Callable[[], float] = time.time
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaderContext:
+    """One spell as leader. Its loops are cancelled when it ends, and keep no state beyond it."""
+
+    context: Context
+    client: Client
+    """Refuses to write, with a transient ApiError, once the Lease may have passed to another."""
+    events: Recorder

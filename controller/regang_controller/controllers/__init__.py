@@ -1,0 +1,1 @@
+"""The leader's reconcilers, in one folder each."""

@@ -1,0 +1,1 @@
+"""Replaces Argo's failed agent pods."""

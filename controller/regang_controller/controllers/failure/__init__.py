@@ -1,0 +1,1 @@
+"""Records failed pods, and ends those that their node will never finish."""

@@ -1,0 +1,85 @@
+"""Whose failures count against a node. Every replica keeps track, so a new leader knows too."""
+
+from regang.api import names
+from regang.argo import error_status, held
+from regang.kube import quantity
+from regang.kube.pods import Pod
+from regang.kube.requests import requests_of
+from regang.verdict import Evidence, Verdict
+from regang_controller.context import Context
+from regang_controller.controllers.nodehealth.strikes import NodeFailure
+
+
+class NodeAttribution:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._scheduled: set[str] = set()
+
+    def on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new is None:
+            if old:
+                self._scheduled.discard(old.metadata.uid)
+            return
+        if old is None and _placed_by_a_scheduler(new):
+            self._scheduled.add(new.metadata.uid)
+        # A pod that defaultRetry replaces never reads Failed.
+        is_rerun = held.reason(new) == held.Reason.RERUN
+        if is_rerun or (new.status.phase == "Failed" and self._failed_by_infrastructure(old, new)):
+            self._context.failed_nodes.note(new)
+
+    def was_scheduled(self, pod: Pod) -> bool:
+        """False if its author chose the node: anyone can make a kubelet reject a pinned pod."""
+        return pod.metadata.uid in self._scheduled
+
+    def node_failure(self, pod: Pod, verdict: Verdict, at: float) -> NodeFailure | None:
+        """The failure as evidence against its node, for a pod that a scheduler placed."""
+        if not verdict.node_at_fault or verdict.evidence == Evidence.NONE:
+            return None
+        if verdict.resource and self._lost_a_race(pod, verdict.resource):
+            return None
+        return NodeFailure(
+            at=at,
+            rule=verdict.rule,
+            namespace=pod.metadata.namespace,
+            pod=pod.metadata.name,
+            resource=verdict.resource,
+            spoofable=verdict.evidence == Evidence.TENANT,
+        )
+
+    def _failed_by_infrastructure(self, old: Pod | None, new: Pod) -> bool:
+        # An annotation may be forged, but this moves only the pods of its own workflow.
+        if '"infrastructure"' in new.metadata.annotations.get(names.VERDICT, ""):
+            return old is None or names.VERDICT not in old.metadata.annotations
+        if (old and old.finished) or new.metadata.labels.get(names.ARGO_COMPLETED) == "true":
+            return False
+        verdict = self._context.classifier.classify_cached(new)
+        if verdict and verdict.cause == "infrastructure":
+            return True
+        return error_status.error_marker(new) is not None and names.GANG not in new.metadata.labels
+
+    def _lost_a_race(self, pod: Pod, device: str) -> bool:
+        """A kubelet whose devices are all in use answers as one whose devices are broken."""
+        node = self._context.nodes.get("", pod.spec.node_name)
+        if node is None or "devices unavailable" not in error_status.original(pod).status.message:
+            return False
+        in_use = sum(
+            _asked(other, device)
+            for other in self._context.pods.items.values()
+            if other.spec.node_name == pod.spec.node_name and not other.finished
+        )
+        capacity = quantity.amount(device, node.status.capacity.get(device, 0))
+        return in_use > 0 and in_use + _asked(pod, device) > capacity
+
+
+def _placed_by_a_scheduler(pod: Pod) -> bool:
+    """Of a pod seen for the first time. A kubelet sets PodScheduled too, but never earlier."""
+    if not pod.spec.node_name:
+        return True
+    scheduled, started = pod.condition("PodScheduled"), pod.status.start_time
+    if scheduled is None:
+        return False
+    return started is None or (scheduled.last_transition_time or started) < started
+
+
+def _asked(pod: Pod, device: str) -> int:
+    return dict(requests_of(pod)).get(device, 0)

@@ -1,0 +1,55 @@
+"""Counts the kubelet's evidence from pods that regang does not look after, such as a Job's.
+
+It reads the pod cache and reports strikes. It never writes to such a pod or reads its log.
+"""
+
+import asyncio
+
+from regang.kube.pods import Pod
+from regang.verdict import Evidence, failed_at
+from regang_controller.context import Context
+from regang_controller.controllers.failure import scope
+from regang_controller.controllers.failure.attribution import NodeAttribution
+from regang_controller.controllers.nodehealth.controller import NodeHealthReconciler
+
+# A new leader counts failures this recent, in case the last one died before it could.
+_REVISIT = 600
+
+
+class OtherPods:
+    def __init__(
+        self, context: Context, attribution: NodeAttribution, health: NodeHealthReconciler
+    ) -> None:
+        self._context = context
+        self._attribution = attribution
+        self._health = health
+
+    async def run(self) -> None:
+        with self._context.pods.subscribe(self._on_pod):
+            await asyncio.Future()
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new is None or new.status.phase != "Failed" or (old and old.finished):
+            return
+        if not self._counts(new):
+            return
+        now = self._context.clock()
+        # A failure that we saw happen is timed by our clock, not by its kubelet's.
+        at = now if old else min(failed_at(new) or now, now)
+        if now - at >= _REVISIT:
+            return
+        verdict = self._context.classifier.classify_status(new)
+        if verdict is None or verdict.evidence != Evidence.PLATFORM:
+            return
+        if failure := self._attribution.node_failure(new, verdict, at):
+            self._health.report(new.spec.node_name, failure)
+
+    def _counts(self, pod: Pod) -> bool:
+        return (
+            self._context.policies.covers(pod.metadata.namespace)
+            # The failures loop reports these.
+            and not scope.is_watched(self._context, pod)
+            and self._attribution.was_scheduled(pod)
+            # Its owner chose when it ends, and a kubelet reports the containers it removed as lost.
+            and not pod.metadata.deletion_timestamp
+        )

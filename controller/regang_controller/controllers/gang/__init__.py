@@ -1,0 +1,1 @@
+"""Runs Gang objects, which the plugin creates."""

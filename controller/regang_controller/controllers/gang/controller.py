@@ -1,0 +1,342 @@
+"""Takes each Gang from its creation to its end.
+
+A Gang's outcome is noted first, then its members are stopped, and only when none is left does the
+outcome become its phase. So whoever sees a final phase knows that the GPUs are free.
+"""
+
+import asyncio
+import weakref
+from collections.abc import Mapping
+
+from prometheus_client import Counter
+from pydantic import ValidationError
+
+from regang.api import resources
+from regang.api.gang import Cause, GangSpec, GangStatus, Phase
+from regang.api.template import describe
+from regang.argo import workflow as argo
+from regang.groups import causes
+from regang.groups.causes import MemberFailure
+from regang.kube.cache import Cache
+from regang.kube.client import ignore_status
+from regang.kube.meta import Key, Object, epoch, timestamp
+from regang.kube.pods import Pod
+from regang.verdict import never_started
+from regang_controller.context import LeaderContext
+from regang_controller.controllers.gang import gang_status, pod_builder, retention, termination
+from regang_controller.controllers.gang.create import MemberCreation, by_rank, read_members
+from regang_controller.controllers.gang.creation_queue import CreationQueue
+from regang_controller.controllers.gang.quota import Quota
+from regang_controller.controllers.gang.types import Gang
+from regang_controller.controllers.members.first_cause import RECHECK, FirstCause
+from regang_controller.controllers.members.service import Services
+from regang_controller.runtime.index import Index
+from regang_controller.runtime.workqueue import WorkQueue
+from regang_controller.services import stopping
+from regang_controller.services.opt_out import has_opted_out
+from regang_controller.services.workflow_cache import Workflow, WorkflowCache
+
+_ENDED = Counter("regang_gangs_ended", "Gangs that have ended, by phase.", ["phase"])
+
+_LONGEST_MESSAGE = 2048
+# A namespace's RoleBinding and ServiceAccount may be a moment behind its first Gang.
+_FORBIDDEN_TRIES = 4
+
+Pods = Mapping[int, Pod]
+
+
+class GangReconciler:
+    def __init__(
+        self,
+        leader: LeaderContext,
+        gangs: Cache[Gang],
+        quotas: Cache[Quota],
+        services: Services,
+        workflows: WorkflowCache,
+    ) -> None:
+        self.queue: WorkQueue[Key] = WorkQueue("gangs", self._reconcile)
+        self.creation_queue = CreationQueue(self._take_turn, quotas)
+        self._leader = leader
+        self._client = leader.client
+        self._clock = leader.context.clock
+        self._gangs = gangs
+        self._services = services
+        self._workflows = workflows
+        self._first_cause = FirstCause(leader.context)
+        self._by_step: Index[str, Gang] = Index(lambda gang: gang.step_key)
+        self._members: Index[str, Pod] = Index(_owner_of)
+        self._live: Index[tuple[str, str], Pod] = Index(_step_if_live)
+        self._vanished: dict[str, list[Pod]] = {}
+        self._locks: weakref.WeakValueDictionary[Key, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def gang_changed(self, old: Gang | None, new: Gang | None) -> None:
+        for step_key in self._by_step.update(old, new):
+            self._wake(step_key)
+        if old and (new is None or new.ended or new.metadata.uid != old.metadata.uid):
+            self._vanished.pop(old.metadata.uid, None)
+        if old and not new:
+            self.creation_queue.forget(old.key)
+            self.queue.add(old.key)
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        if pod and (owner := pod.owner("Gang")):
+            pause = causes.pause(self._members.count(owner.uid))
+            self.queue.add_after((pod.metadata.namespace, owner.name), pause)
+            gang = self._gangs.get(pod.metadata.namespace, owner.name)
+            is_open = gang and gang.metadata.uid == owner.uid and not gang.ended
+            if is_open and not new and pod.spec.node_name:
+                self._vanished.setdefault(owner.uid, []).append(pod)
+        self._members.update(old, new)
+        for group in self._live.update(old, new):
+            if not self._live.count(group):
+                self._wake(group[1])
+
+    def service_changed(self, old: Object | None, new: Object | None) -> None:
+        if (service := new or old) and (owner := service.owner("Gang")):
+            self.queue.add((service.metadata.namespace, owner.name))
+
+    def quota_changed(self, old: Quota | None, new: Quota | None) -> None:
+        if quota := new or old:
+            for key in self.creation_queue.may_fit_quota(quota.metadata.namespace):
+                self.queue.add(key)
+
+    def _wake(self, step_key: str) -> None:
+        for gang in self._by_step[step_key]:
+            self.queue.add(gang.key)
+
+    async def _take_turn(self, key: Key) -> None:
+        try:
+            await self._reconcile(key, its_turn=True)
+        except Exception:
+            self.queue.add_after(key, 0.5)
+            raise
+
+    async def _reconcile(self, key: Key, *, its_turn: bool = False) -> None:
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            if its_turn:
+                # A copy from before our last write could make us run the gang a second time.
+                gang = await self._client.find(resources.GANGS.path(*key), Gang)
+            else:
+                gang = self._gangs.get(*key)
+            if gang is None:
+                self._workflows.forget(key)
+                return
+            status = gang.read_status()
+            pods = by_rank(gang, self._members[gang.metadata.uid])
+            if status.phase.final:
+                await self._clean_up(gang, status, pods)
+            elif status.outcome:
+                await self._terminate(gang, status, pods)
+            else:
+                await self._advance(gang, status, pods, its_turn)
+
+    async def _advance(self, gang: Gang, status: GangStatus, pods: Pods, its_turn: bool) -> None:
+        try:
+            spec = gang.read_spec()
+        except ValidationError as error:
+            await self._write(gang, _ending(status, Phase.FAILED, f"spec: {describe(error)}"))
+            return
+        owner = gang.owner("Workflow")
+        workflow = await self._workflows.follow(gang.key, owner, self.queue.add) if owner else None
+        if status.created:
+            if gang_status.missing(spec, status, pods):
+                pods = await read_members(self._client, gang)
+            status = await self._observe(gang, spec, status, pods)
+        if not status.outcome:
+            status = await self._interrupt(gang, spec, status, workflow)
+        if not status.outcome and status.created < spec.size:
+            status = await self._create_members(gang, spec, status, workflow, its_turn)
+        await self._write(gang, status.model_copy(update={"size": spec.size}))
+        if status.created and not status.outcome:
+            await self._services.ensure(gang.service, gang.reference)
+
+    async def _observe(self, gang: Gang, spec: GangSpec, old: GangStatus, pods: Pods) -> GangStatus:
+        now = self._clock()
+        status = gang_status.observe(spec, old, pods, now)
+        over = {*status.succeeded_ranks, *status.failed_ranks}
+        # Survivors go before any log is read. A member that has ended but for its sidecars goes
+        # only once its end is stored, since stopping it would hide how it ended.
+        doomed = pods.keys() - over if status.outcome else set()
+        doomed |= pods.keys() & {*old.succeeded_ranks, *old.failed_ranks}
+        await self._stop([pods[rank] for rank in doomed])
+        if status.outcome == Phase.SUCCEEDED:
+            return gang_status.blame(status, None)
+        if not (lost := set(status.failed_ranks) - set(old.failed_ranks)):
+            return status
+        current = [p for r, p in pods.items() if r in lost or (status.outcome and r not in over)]
+        vanished = [
+            causes.of_deletion(pod_builder.pod_name(gang, rank), f"rank {rank}", now)
+            for rank in sorted(lost - pods.keys())
+        ]
+        latest = await self._first_cause.decide(current, None, vanished)
+        return gang_status.blame(status, _unless_outlived(old.cause, latest.cause))
+
+    async def _interrupt(
+        self, gang: Gang, spec: GangSpec, status: GangStatus, workflow: Workflow | None
+    ) -> GangStatus:
+        step_key = self._by_step[gang.step_key]
+        due = termination.earliest(gang, spec, status, workflow, step_key)
+        if due and due.at <= self._clock() and (owner := gang.owner("Workflow")):
+            # The cache may still show the run before an `argo retry`.
+            workflow = await self._workflows.read(gang.metadata.namespace, owner)
+            due = termination.earliest(gang, spec, status, workflow, step_key)
+        if due and due.at <= self._clock():
+            return _ending(status, due.outcome, due.message)
+        if due:
+            self.queue.add_after(gang.key, due.at - self._clock())
+        return status
+
+    async def _create_members(
+        self, gang: Gang, spec: GangSpec, status: GangStatus, workflow: Workflow | None, go: bool
+    ) -> GangStatus:
+        key = gang.key
+        if not status.created and self._has_predecessor(gang):
+            return _waiting(status, "waiting for the last attempt's members to stop")
+        if not go:
+            backoff = self.creation_queue.backoff(key)
+            if backoff and (pause := backoff.retry_at - self._clock()) > 0:
+                self.queue.add_after(key, pause)
+            elif self.creation_queue.has_room(key):
+                self.creation_queue.ask(key)
+            return _waiting(status, backoff.obstacle.message) if backoff else status
+
+        pods = await read_members(self._client, gang)
+        launch = MemberCreation(self._client, gang, spec, pods, status.created)
+        obstacle = await launch.run(self._services, workflow)
+        status = status.model_copy(update={"created": launch.created})
+        if launch.created:
+            status = await self._observe(gang, spec, status, launch.pods)
+        if obstacle is None:
+            self.creation_queue.forget(key)
+            return status
+        last = self.creation_queue.backoff(key)
+        passing = obstacle.status == 403 and (last is None or last.tries < _FORBIDDEN_TRIES)
+        if not (obstacle.shortfall or obstacle.status == 409 or passing):
+            return _ending(status, Phase.FAILED, f"cannot create the members: {obstacle.message}")
+        self.creation_queue.note(key, obstacle, self._clock())
+        self.queue.add(key)
+        return _waiting(status, obstacle.message)
+
+    def _has_predecessor(self, gang: Gang) -> bool:
+        """The pods count too, since they outlive a Gang that is deleted."""
+        unfinished = (other for other in self._by_step[gang.step_key] if not other.ended)
+        live = self._live[gang.metadata.namespace, gang.step_key]
+        return any(other.precedes(gang) for other in unfinished) or any(
+            _owner_of(pod) != gang.metadata.uid for pod in live
+        )
+
+    async def _terminate(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
+        self.creation_queue.forget(gang.key)
+        if all(pod.finished for pod in pods.values()):
+            pods = await read_members(self._client, gang)
+        live = [pod for pod in pods.values() if not pod.finished]
+        await self._stop(live)
+        await self._delete([pod for pod in live if not pod.spec.node_name])
+        if status.cause:
+            # A late report may show that what we took for the cause was an effect.
+            placed = [pod for pod in pods.values() if pod.spec.node_name]
+            since = status.cause.at - causes.OUTLIVED
+            gone = self._first_cause.of_vanished(self._vanished.get(gang.metadata.uid, ()))
+            cause, final = await self._first_cause.decide(placed, status.cause, gone, since=since)
+            status = gang_status.blame(status, cause)
+            if not final:
+                self.queue.add_after(gang.key, RECHECK)
+        update: dict[str, object] = {"running": sum(p.status.phase == "Running" for p in live)}
+        if not live:
+            update |= {"phase": status.outcome, "finished_at": timestamp(self._clock())}
+            if await self._default_retry_covers(gang, status, pods):
+                update["rerun"] = True
+        await self._write(gang, status.model_copy(update=update))
+
+    async def _default_retry_covers(self, gang: Gang, status: GangStatus, pods: Pods) -> bool:
+        """Returns whether the plugin is to start the step again, as a new Gang."""
+        policies = self._leader.context.policies
+        rule, owner = policies.current.default_retry, gang.owner("Workflow")
+        if not (rule and owner and gang.node_name and policies.enforces(gang.metadata.namespace)):
+            return False
+        if gang.attempts or gang.reruns >= rule.limit:
+            return False
+        untouched = len(pods) == status.created and all(map(never_started, pods.values()))
+        by_infrastructure = status.cause is not None and status.cause.infrastructure
+        if not (by_infrastructure and (rule.include_started or untouched)):
+            return False
+        path = resources.WORKFLOWS.path(gang.metadata.namespace, owner.name)
+        workflow = await self._client.find(path, argo.Workflow)
+        return workflow is not None and not await has_opted_out(self._client, workflow)
+
+    async def _clean_up(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
+        # A creation whose reply was lost may have gone through late.
+        await self._delete([pod for pod in pods.values() if not pod.finished])
+        await self._services.remove(gang.service, "Gang")
+        workflow, owner = None, gang.owner("Workflow")
+        if owner and any(map(retention.waits_for_workflow, pods.values())):
+            workflow = await self._workflows.follow(gang.key, owner, self.queue.add)
+        if workflow is None or workflow.completed:
+            self._workflows.forget(gang.key)
+        ends = (status.finished_at, workflow.status.finished_at if workflow else None)
+        since = max((epoch(end) for end in ends if end), default=0)
+        succeeded, expired = set(status.succeeded_ranks), []
+        for rank, pod in pods.items():
+            fine = rank in succeeded or status.phase == Phase.SUCCEEDED
+            if (delay := retention.delay(pod, fine, workflow)) is None:
+                continue
+            if (left := since + delay - self._clock()) > 0:
+                self.queue.add_after(gang.key, left)
+            else:
+                expired.append(pod)
+        await self._delete(expired)
+
+    async def _stop(self, pods: list[Pod]) -> None:
+        placed = [pod for pod in pods if pod.spec.node_name and not pod.finished]
+        await stopping.for_each(placed, lambda pod: stopping.stop(self._client, pod))
+
+    async def _delete(self, pods: list[Pod]) -> None:
+        await stopping.for_each(pods, lambda pod: stopping.delete(self._client, pod))
+
+    async def _write(self, gang: Gang, status: GangStatus) -> None:
+        """Refused if the Gang has changed, so that nothing decided on a stale copy is stored."""
+        status = status.model_copy(update={"message": status.message[:_LONGEST_MESSAGE]})
+        if gang.status and status == gang.read_status():
+            return
+        patch = {
+            "metadata": {"resourceVersion": gang.metadata.resource_version},
+            "status": status.model_dump(mode="json"),
+        }
+        with ignore_status(404, 409):
+            await self._client.patch(resources.GANGS.path(*gang.key, "status"), patch)
+            if status.phase.final:
+                _ENDED.labels(status.phase).inc()
+                failed = status.phase != Phase.SUCCEEDED
+                self._leader.events.emit(
+                    resources.GANGS, gang.metadata, status.phase, status.message, warning=failed
+                )
+
+
+def _owner_of(pod: Pod) -> str | None:
+    owner = pod.owner("Gang")
+    return owner.uid if owner else None
+
+
+def _step_if_live(pod: Pod) -> tuple[str, str] | None:
+    step_key = pod.metadata.labels.get(pod_builder.STEP_KEY)
+    is_live = step_key and pod.owner("Gang") and not pod.finished
+    return (pod.metadata.namespace, step_key) if step_key and is_live else None
+
+
+def _unless_outlived(earlier: Cause | None, latest: Cause | None) -> Cause | None:
+    """Picks between the cause of an earlier loss, which the gang survived, and the latest one's."""
+    if earlier is None or latest is None:
+        return earlier or latest
+    if latest.at > earlier.at + causes.OUTLIVED and not causes.is_weak(latest):
+        return latest
+    return causes.first([MemberFailure(latest)], earlier)
+
+
+def _ending(status: GangStatus, outcome: Phase, message: str) -> GangStatus:
+    return status.model_copy(update={"outcome": outcome, "message": message, "cause": None})
+
+
+def _waiting(status: GangStatus, reason: str) -> GangStatus:
+    """A gang that already runs with fewer members has more to say than this."""
+    return status if status.created else status.model_copy(update={"message": reason})

@@ -1,0 +1,136 @@
+"""Creates a Gang's members: enough to start, or none."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from regang.api import resources
+from regang.api.gang import GangSpec
+from regang.groups import rendezvous
+from regang.kube.client import Client
+from regang.kube.errors import ApiError
+from regang.kube.pods import Pod
+from regang_controller.controllers.gang import pod_builder, retention
+from regang_controller.controllers.gang.quota import Shortfall
+from regang_controller.controllers.gang.types import Gang
+from regang_controller.controllers.members.service import NOT_ENABLED, Services
+from regang_controller.services import stopping
+from regang_controller.services.workflow_cache import Workflow
+
+_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class CreationError:
+    """Why the API server would not create a member."""
+
+    status: int
+    message: str
+    shortfall: Shortfall | None = None
+
+
+def by_rank(gang: Gang, pods: list[Pod]) -> dict[int, Pod]:
+    """Anyone can copy a label or an annotation, so a member also has our owner and our name."""
+    return {
+        rank: pod
+        for pod in pods
+        if (owner := pod.owner("Gang"))
+        and owner.uid == gang.metadata.uid
+        and (rank := rendezvous.rank_of(pod)) is not None
+        and pod.key == (gang.metadata.namespace, pod_builder.pod_name(gang, rank))
+    }
+
+
+async def read_members(client: Client, gang: Gang) -> dict[int, Pod]:
+    """From the API server, for the decisions that a lagging cache would get wrong."""
+    namespace, service = gang.service
+    selector = {"labelSelector": f"{rendezvous.SERVICE}={service}"}
+    return by_rank(gang, await client.list(resources.PODS.path(namespace), Pod, params=selector))
+
+
+class MemberCreation:
+    """One try. Afterwards, `pods` and `created` say what exists."""
+
+    def __init__(
+        self, client: Client, gang: Gang, spec: GangSpec, pods: Mapping[int, Pod], created: int
+    ) -> None:
+        self._client = client
+        self._gang = gang
+        self._members = pod_builder.PodBuilder(gang, spec)
+        self._order = pod_builder.creation_order(spec)
+        self._quorum = pod_builder.quorum(spec)
+        # The scheduler binds no fewer, so this many existed even if we crashed before noting it.
+        started = any(pod.spec.node_name for pod in pods.values())
+        self.created = max(created, self._quorum if started else 0)
+        # A finalizer can keep a pod of an earlier, rolled-back try around.
+        self.pods = {
+            rank: pod
+            for rank, pod in pods.items()
+            if self.created or not pod.metadata.deletion_timestamp
+        }
+
+    async def run(self, services: Services, workflow: Workflow | None) -> CreationError | None:
+        try:
+            await services.ensure(self._gang.service, self._gang.reference)
+        except ApiError as error:
+            return _obstacle(error, 1)
+        obstacle = await self._create_pods(workflow)
+        if obstacle and self.created < self._quorum:
+            await self._roll_back(services)
+        return obstacle
+
+    async def _roll_back(self, services: Services) -> None:
+        # Read again, since a creation that seemed to fail may have gone through.
+        pods = await read_members(self._client, self._gang)
+        staying = {rank for rank, pod in pods.items() if not pod.metadata.deletion_timestamp}
+        if staying.issuperset(self._order[: self._quorum]):
+            self.pods, self.created = pods, self._quorum
+            return
+        await stopping.for_each(pods.values(), lambda pod: stopping.delete(self._client, pod))
+        await services.discard(self._gang.service, self._gang.reference)
+        self.pods, self.created = {}, 0
+
+    async def _create_pods(self, workflow: Workflow | None) -> CreationError | None:
+        for batch in self._batches():
+            ranks = [rank for rank in batch if rank not in self.pods]
+            results = await asyncio.gather(
+                *(self._create(rank, workflow) for rank in ranks), return_exceptions=True
+            )
+            for rank, result in zip(ranks, results, strict=True):
+                if isinstance(result, ApiError):
+                    return _obstacle(result, self._alike(rank))
+                if result:
+                    raise result
+            self.created += len(batch)
+        return None
+
+    def _batches(self) -> Iterator[list[int]]:
+        """The first goes alone, since most refusals meet every member."""
+        while (start := self.created) < len(self._order):
+            end = start + _AT_ONCE if start else 1
+            yield self._order[start : min(end, self._quorum) if start < self._quorum else end]
+
+    async def _create(self, rank: int, workflow: Workflow | None) -> None:
+        pod = self._members.pod(rank)
+        pod["metadata"]["annotations"] |= retention.annotations(workflow, pod["metadata"]["labels"])
+        path = resources.PODS.path(self._gang.metadata.namespace)
+        created = await self._client.create(path, pod, params={"fieldValidation": "Strict"})
+        self.pods[rank] = msgspec.json.decode(created, type=Pod)
+
+    def _alike(self, rank: int) -> int:
+        """How many members like this one must find room together."""
+        if self.created >= self._quorum:
+            return 1
+        _, ranks = self._members.role(rank)
+        return sum(each in ranks for each in self._order[: self._quorum])
+
+
+def _obstacle(error: ApiError, count: int) -> CreationError:
+    if error.transient or "status unknown for quota" in error.message:
+        raise error
+    if shortfall := Shortfall.parse(error.message, count):
+        return CreationError(error.status, str(shortfall), shortfall)
+    mend = f" ({NOT_ENABLED})" if 'resource "' in error.message and error.status == 403 else ""
+    return CreationError(error.status, error.message + mend)

@@ -1,0 +1,71 @@
+"""Decides when a Gang may try to create its members."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from regang.kube.cache import Cache
+from regang.kube.meta import Key
+from regang_controller.controllers.gang.create import CreationError
+from regang_controller.controllers.gang.quota import Quota
+from regang_controller.runtime.workqueue import WorkQueue
+
+_LONGEST_PAUSE = 60
+
+
+@dataclass(frozen=True)
+class CreationBackoff:
+    obstacle: CreationError
+    tries: int
+    retry_at: float
+
+
+class CreationQueue:
+    """One gang at a time in a namespace, so that two never split a quota between them.
+
+    Namespaces take turns, so that one with thousands of gangs delays no other.
+    """
+
+    def __init__(self, launch: Callable[[Key], Awaitable[None]], quotas: Cache[Quota]) -> None:
+        self.queue: WorkQueue[str] = WorkQueue("gang-launches", self._take_turn)
+        self._launch = launch
+        self._quotas = quotas
+        self._lines: dict[str, dict[Key, None]] = {}
+        self._backoffs: dict[str, dict[Key, CreationBackoff]] = {}
+
+    def ask(self, key: Key) -> None:
+        self._lines.setdefault(key[0], {})[key] = None
+        self.queue.add(key[0])
+
+    def backoff(self, key: Key) -> CreationBackoff | None:
+        return self._backoffs.get(key[0], {}).get(key)
+
+    def note(self, key: Key, obstacle: CreationError, now: float) -> None:
+        """Our own rollback frees quota, so without a growing pause it would wake us for ever."""
+        last = self.backoff(key)
+        tries = last.tries + 1 if last else 0
+        pause = min(0.25 * 2 ** min(tries, 10), _LONGEST_PAUSE)
+        self._backoffs.setdefault(key[0], {})[key] = CreationBackoff(obstacle, tries, now + pause)
+
+    def has_room(self, key: Key) -> bool:
+        backoff = self.backoff(key)
+        shortfall = backoff.obstacle.shortfall if backoff else None
+        return shortfall is None or shortfall.fits(self._quotas.get(key[0], shortfall.quota))
+
+    def may_fit_quota(self, namespace: str) -> list[Key]:
+        """The refused gangs that may now have room, longest waiting first."""
+        return [key for key in self._backoffs.get(namespace, ()) if self.has_room(key)]
+
+    def forget(self, key: Key) -> None:
+        backoffs = self._backoffs.get(key[0], {})
+        if backoffs.pop(key, None) and not backoffs:
+            del self._backoffs[key[0]]
+
+    async def _take_turn(self, namespace: str) -> None:
+        line = self._lines.get(namespace)
+        if not line:
+            self._lines.pop(namespace, None)
+            return
+        key = next(iter(line))
+        del line[key]
+        self.queue.add(namespace)
+        await self._launch(key)

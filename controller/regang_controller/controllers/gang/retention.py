@@ -1,0 +1,40 @@
+"""Keeps a finished member as long as Argo's `podGC` would keep a pod of its own."""
+
+from collections.abc import Mapping
+
+from regang.api.durations import argo_seconds
+from regang.kube.pods import Pod
+from regang_controller.services.workflow_cache import Workflow
+
+# "<strategy>/<delay>". A member without it stays until its Gang is deleted.
+POD_GC = "regang.io/pod-gc"
+
+_ARGOS_DELAY = 5.0
+
+
+def annotations(workflow: Workflow | None, labels: Mapping[str, str]) -> dict[str, str]:
+    rule = workflow.in_force.pod_gc if workflow else None
+    if not rule or not rule.strategy:
+        return {}
+    if rule.label_selector and not rule.label_selector.matches(labels):
+        return {}
+    return {POD_GC: f"{rule.strategy}/{rule.delete_delay_duration}"}
+
+
+def waits_for_workflow(pod: Pod) -> bool:
+    return pod.metadata.annotations.get(POD_GC, "").startswith("OnWorkflow")
+
+
+def delay(pod: Pod, succeeded: bool, workflow: Workflow | None) -> float | None:
+    """How long after its gang's or its workflow's end the member goes. None while it stays."""
+    strategy, _, duration = pod.metadata.annotations.get(POD_GC, "").partition("/")
+    due = {
+        "OnPodCompletion": True,
+        "OnPodSuccess": succeeded,
+        "OnWorkflowCompletion": workflow and workflow.completed,
+        "OnWorkflowSuccess": workflow and workflow.status.phase == "Succeeded",
+    }
+    if not due.get(strategy):
+        return None
+    given = argo_seconds(duration)
+    return _ARGOS_DELAY if given is None else given

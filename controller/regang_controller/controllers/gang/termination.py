@@ -1,0 +1,70 @@
+"""What ends a Gang from outside: its workflow, a deadline, or a later attempt. Pure."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from regang.api import gang as api
+from regang.api.gang import GangSpec, GangStatus, Phase
+from regang.argo import node_names
+from regang.groups.rendezvous import number
+from regang.kube.meta import epoch
+from regang_controller.controllers.gang.types import Gang
+from regang_controller.services.workflow_cache import ENDED_BADLY, Workflow
+
+
+class Termination(NamedTuple):
+    at: float
+    outcome: Phase
+    message: str
+
+
+def earliest(
+    gang: Gang,
+    spec: GangSpec,
+    status: GangStatus,
+    workflow: Workflow | None,
+    step_key: Iterable[Gang],
+) -> Termination | None:
+    """It may lie in the future."""
+    found = list(_of_its_own(gang, spec, status))
+    if gang.owner("Workflow"):
+        found += _of_the_workflow(gang, workflow)
+    if any(gang.precedes(other) for other in step_key):
+        found.append(Termination(0, Phase.ERROR, "a later attempt has taken its place"))
+    return min(found, key=lambda each: each.at, default=None)
+
+
+def _of_its_own(gang: Gang, spec: GangSpec, status: GangStatus) -> Iterator[Termination]:
+    if gang.metadata.deletion_timestamp:
+        yield Termination(0, Phase.ERROR, f"Gang {gang.metadata.name} was deleted")
+    # Stamps are cut to seconds, and no limit may run out early.
+    if (limit := spec.schedule_timeout) and not status.started_at:
+        message = f"not scheduled within {limit} s: {status.message or 'no members were created'}"
+        yield Termination(gang.created_at + limit + 1, Phase.ERROR, message)
+    if (limit := spec.active_deadline_seconds) and status.started_at:
+        message = f"the gang exceeded its deadline of {limit} s"
+        yield Termination(epoch(status.started_at) + limit + 1, Phase.FAILED, message)
+    if limit := number(gang.metadata.annotations.get(api.TIMEOUT)):
+        message = f"the step exceeded its timeout of {limit} s"
+        yield Termination(gang.created_at + limit + 1, Phase.FAILED, message)
+
+
+def _of_the_workflow(gang: Gang, workflow: Workflow | None) -> Iterator[Termination]:
+    if workflow is None or workflow.metadata.deletion_timestamp:
+        yield Termination(0, Phase.ERROR, "the workflow was deleted")
+        return
+    began = workflow.status.started_at
+    in_exit_handler = node_names.in_exit_handler(
+        node_names.levels(workflow.metadata.name, gang.node_name)
+    )
+    shutdown = workflow.spec.shutdown or workflow.in_force.shutdown
+    if shutdown and not (shutdown == "Stop" and in_exit_handler):
+        yield Termination(0, Phase.FAILED, f"Stopped with strategy '{shutdown}'")
+    if (node := workflow.status.nodes.get(gang.node_name)) and node.phase in ENDED_BADLY:
+        yield Termination(0, Phase(node.phase), node.message or "Argo has ended the step")
+    if workflow.completed or gang.run < (began or ""):
+        yield Termination(0, Phase.FAILED, "the workflow has ended")
+    limit = workflow.in_force.active_deadline_seconds
+    if limit is not None and began and not in_exit_handler:
+        message = f"the workflow exceeded its deadline of {limit} s"
+        yield Termination(epoch(began) + limit, Phase.FAILED, message)

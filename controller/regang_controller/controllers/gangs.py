@@ -1,0 +1,47 @@
+"""Runs both forms of gang for one term as leader."""
+
+import asyncio
+import contextlib
+
+from regang.api import resources
+from regang.kube.cache import Cache
+from regang_controller.context import LeaderContext
+from regang_controller.controllers.agentpod.controller import AgentPodReconciler
+from regang_controller.controllers.gang.controller import GangReconciler
+from regang_controller.controllers.gang.quota import QUOTAS, Quota
+from regang_controller.controllers.gang.types import Gang
+from regang_controller.controllers.members.service import Services
+from regang_controller.controllers.stepgang.controller import StepGangReconciler
+from regang_controller.services.workflow_cache import WorkflowCache
+
+
+async def run(leader: LeaderContext) -> None:
+    stored = Cache(leader.client, resources.GANGS.path(), Gang)
+    quotas = Cache(leader.client, QUOTAS.path(), Quota)
+    services = Services(leader.client)
+    caches = (stored, quotas, services.cache)
+    async with asyncio.TaskGroup() as tasks:
+        for cache in caches:
+            tasks.create_task(cache.run())
+        for cache in caches:
+            await cache.synced()
+
+        workflows = WorkflowCache(leader.client, tasks)
+        gangs = GangReconciler(leader, stored, quotas, services, workflows)
+        steps = StepGangReconciler(leader, services, workflows)
+        agents = AgentPodReconciler(leader, workflows)
+        with contextlib.ExitStack() as subscriptions:
+            for subscription in (
+                stored.subscribe(gangs.gang_changed),
+                quotas.subscribe(gangs.quota_changed),
+                services.cache.subscribe(gangs.service_changed),
+                services.cache.subscribe(steps.service_changed),
+                leader.context.pods.subscribe(gangs.pod_changed),
+                leader.context.pods.subscribe(steps.pod_changed),
+                leader.context.pods.subscribe(agents.pod_changed),
+            ):
+                subscriptions.enter_context(subscription)
+            tasks.create_task(gangs.creation_queue.queue.run(workers=4))
+            tasks.create_task(steps.queue.run(workers=8))
+            tasks.create_task(agents.queue.run(workers=1))
+            await gangs.queue.run(workers=16)

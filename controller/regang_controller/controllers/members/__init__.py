@@ -1,0 +1,1 @@
+"""What both forms of gang need for their members."""

@@ -1,0 +1,1 @@
+"""Quarantines the nodes that fail pods, and releases them again."""

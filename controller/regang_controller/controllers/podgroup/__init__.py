@@ -1,0 +1,1 @@
+"""Keeps the status of Coscheduling's and Volcano's PodGroups."""

@@ -1,0 +1,1 @@
+"""Runs gangs whose members are ordinary Argo steps."""

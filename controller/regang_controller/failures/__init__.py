@@ -1,1 +1,0 @@
-"""The leader's care of pods that have failed, or that will never finish."""

@@ -1,1 +1,0 @@
-"""Gangs in a workflow: membership, lifecycle and phases."""

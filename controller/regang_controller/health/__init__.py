@@ -1,1 +1,0 @@
-"""Which nodes fail pods: signals, strikes and quarantine."""

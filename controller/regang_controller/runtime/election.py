@@ -1,0 +1,155 @@
+"""Leader election on a Lease. No clock is compared with another machine's."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+import uuid
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+
+import msgspec
+from prometheus_client import Gauge
+
+from regang.api import names, resources
+from regang.kube.client import Client, ignore_status
+from regang.kube.errors import ApiError
+from regang.kube.meta import Object, PartialStruct
+from regang.kube.retrying import retry_transient
+
+log = logging.getLogger(__name__)
+
+_LEADING = Gauge("regang_leader", "1 on the replica that runs the loops.")
+
+LEASE_SECONDS = 15
+# A leader stops writing this long after its last renewal began: well before anyone may take over.
+_WRITE_FOR = 10.0
+_RENEW_EVERY = 2.0
+_POLL_EVERY = 0.5
+
+Lead = Callable[[Client, float], Awaitable[None]]
+"""Runs a term, given a fenced client and the monotonic time at which the Lease was won."""
+
+
+class _Holding(PartialStruct):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str | None = None
+    renew_time: str | None = None
+    lease_transitions: int = 0
+
+
+class _Lease(Object):
+    spec: _Holding = msgspec.field(default_factory=_Holding)
+
+
+class Election:
+    def __init__(self, client: Client, namespace: str) -> None:
+        self.tried = asyncio.Event()
+        self._client = client
+        self._namespace = namespace
+        self._path = resources.LEASES.path(namespace, names.LEASE)
+        self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
+        self._lease: _Lease | None = None
+        self._changed_at = 0.0
+        self._write_until = 0.0
+
+    @property
+    def leader_alive(self) -> bool:
+        held = self._lease is not None and bool(self._lease.spec.holder_identity)
+        return held and time.monotonic() - self._changed_at < LEASE_SECONDS
+
+    async def run(self, lead: Lead) -> None:
+        try:
+            while True:
+                won = await self._claim()
+                self.tried.set()
+                if won:
+                    await self._serve(lead)
+                await asyncio.sleep(_POLL_EVERY)
+        finally:
+            await self._release()
+
+    async def _serve(self, lead: Lead) -> None:
+        log.info("leading as %s", self._identity)
+        over = False
+
+        def fence() -> None:
+            if over or time.monotonic() >= self._write_until:
+                raise ApiError(0, "no longer sure of being the leader")
+
+        term = asyncio.ensure_future(lead(self._client.fenced(fence), time.monotonic()))
+        _LEADING.set(1)
+        try:
+            pause = _RENEW_EVERY
+            while not (await asyncio.wait([term], timeout=pause))[0]:
+                deadline = self._write_until
+                renewed = time.monotonic() < deadline and await self._claim()
+                if time.monotonic() >= min(deadline, self._write_until):
+                    log.warning("lost the Lease")
+                    return
+                pause = _RENEW_EVERY if renewed else _POLL_EVERY
+            log.error("the leader's loops stopped; starting them again", exc_info=term.exception())
+        finally:
+            over = True
+            _LEADING.set(0)
+            term.cancel()
+            await asyncio.wait([term])
+
+    async def _claim(self) -> bool:
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(4):
+                self._observe(await self._client.find(self._path, _Lease))
+                holding = self._lease.spec if self._lease else _Holding()
+                ours = holding.holder_identity == self._identity
+                if not ours and self._taken():
+                    self._write_until = 0
+                    return False
+                now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+                acquired = holding.acquire_time if ours else now
+                transitions = holding.lease_transitions + (not ours)
+                await self._store(
+                    _Holding(self._identity, LEASE_SECONDS, acquired, now, transitions)
+                )
+        except (ApiError, TimeoutError) as error:
+            log.warning("cannot claim the Lease: %s", str(error) or "timed out")
+            return False
+        self._write_until = began + _WRITE_FOR
+        return True
+
+    def _taken(self) -> bool:
+        # Whoever held a Lease that has been deleted may still believe in it.
+        deleted_under_another = self._lease is None and time.monotonic() >= self._write_until
+        recent = self._changed_at and time.monotonic() - self._changed_at < LEASE_SECONDS
+        return self.leader_alive or bool(deleted_under_another and recent)
+
+    def _observe(self, lease: _Lease | None) -> None:
+        if lease and (self._lease is None or lease.spec != self._lease.spec):
+            self._changed_at = time.monotonic()
+        self._lease = lease
+
+    async def _store(self, holding: _Holding) -> None:
+        metadata = {"name": names.LEASE}
+        method, path = "POST", resources.LEASES.path(self._namespace)
+        if self._lease:
+            metadata["resourceVersion"] = self._lease.metadata.resource_version
+            method, path = "PUT", self._path
+        reply = await self._client.request(method, path, {"metadata": metadata, "spec": holding})
+        self._observe(msgspec.json.decode(reply, type=_Lease))
+
+    async def _release(self) -> None:
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(3):
+                while not await self._give_up():
+                    log.debug("a renewal that we had cancelled arrived first")
+
+    @retry_transient(6)
+    async def _give_up(self) -> bool:
+        self._observe(await self._client.find(self._path, _Lease))
+        with ignore_status(409):
+            if self._lease and self._lease.spec.holder_identity == self._identity:
+                await self._store(msgspec.structs.replace(self._lease.spec, holder_identity=""))
+            return True
+        return False

@@ -1,0 +1,1 @@
+"""The scheduler's view of the nodes, the pods and the gangs."""

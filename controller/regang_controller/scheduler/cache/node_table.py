@@ -1,0 +1,193 @@
+"""The nodes as columns, so that one NumPy operation asks a question of all of them."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regang.kube.nodes import Node
+from regang.kube.requests import LARGEST, amounts
+from regang.kube.selectors import Requirement
+
+T = TypeVar("T")
+Mask = NDArray[np.bool_]
+Counts = NDArray[np.int64]
+Scores = NDArray[np.floating[Any]]
+
+_DERIVED = 512
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+class NodeInfo(NamedTuple):
+    """All that we read of a node. A heartbeat changes none of it."""
+
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    cordoned: bool
+    health_tier: int
+    allocatable: dict[str, Any]
+
+    @classmethod
+    def of(cls, node: Node, health_tier: int) -> "NodeInfo":
+        spec = node.spec
+        taints = tuple(Taint(each.key, each.value, each.effect) for each in spec.taints)
+        labels = node.metadata.labels
+        return cls(labels, taints, spec.unschedulable, health_tier, node.status.allocatable)
+
+
+_ABSENT = NodeInfo({}, (), False, 0, {})
+
+
+@dataclass(frozen=True)
+class Column:
+    """Each node's value as a small number. Nodes with one value form a domain; 0 is "none"."""
+
+    codes: Counts
+    code_of: dict[Any, int]
+
+    @classmethod
+    def of(cls, values: Iterable[Hashable]) -> "Column":
+        code_of: dict[Any, int] = {None: 0}
+        codes = [code_of.setdefault(value, len(code_of)) for value in values]
+        return cls(np.array(codes, np.int64), code_of)
+
+    def where(self, test: Callable[[Any], bool]) -> Mask:
+        return np.fromiter(map(test, self.code_of), np.bool_, len(self.code_of))[self.codes]
+
+    def meeting(self, requirement: Requirement) -> Mask:
+        if requirement.operator in ("Gt", "Lt"):
+            return self.where(requirement.admits)
+        # Every value that it does not name gets the same answer; no label's value has a space.
+        admitted = np.full(len(self.code_of), requirement.admits(" "))
+        for value in (None, *requirement.values):
+            if value in self.code_of:
+                admitted[self.code_of[value]] = requirement.admits(value)
+        return admitted[self.codes]
+
+    def totals(self, per_node: NDArray[Any]) -> NDArray[Any]:
+        """Sums by domain. Nodes without the label share nothing."""
+        totals = np.bincount(self.codes, per_node, len(self.code_of))
+        totals[0] = 0
+        return totals
+
+    def around(self, per_node: Counts) -> NDArray[Any]:
+        """For each node, the sum over its domain."""
+        if self._one_node_each:
+            return per_node * self.labelled
+        return self.totals(per_node)[self.codes]
+
+    @functools.cached_property
+    def labelled(self) -> Mask:
+        return self.codes > 0
+
+    @functools.cached_property
+    def _one_node_each(self) -> bool:
+        return int(self.labelled.sum()) == len(self.code_of) - 1
+
+
+class NodeTable:
+    def __init__(self) -> None:
+        self.size = 0
+        """The length of every column, spare rows included."""
+        self.rows: dict[str, int] = {}
+        self.names: list[str] = []
+        self.node_info: list[NodeInfo] = []
+        self.present: Mask = np.zeros(0, np.bool_)
+        self.cordoned: Mask = np.zeros(0, np.bool_)
+        self.health_tier: Counts = np.zeros(0, np.int64)
+        self.allocatable: dict[str, Counts] = {}
+        self._spare: list[int] = []
+        self._columns: dict[Hashable, Column] = {}
+        self._derived: dict[Hashable, Any] = {}
+
+    def row(self, name: str) -> int:
+        """A pod may name a node that we have yet to see, or that has gone."""
+        if (row := self.rows.get(name)) is None:
+            if not self._spare:
+                self._grow()
+            row = self.rows[name] = self._spare.pop()
+            self.names[row] = name
+        return row
+
+    def release(self, row: int) -> None:
+        """For the row of an absent node, once nothing is on it."""
+        del self.rows[self.names[row]]
+        self.names[row] = ""
+        self._spare.append(row)
+
+    def put(self, name: str, node_info: NodeInfo | None) -> None:
+        row = self.row(name)
+        old, new = self.node_info[row], node_info or _ABSENT
+        room = amounts(new.allocatable)
+        self.node_info[row] = new
+        self.present[row] = node_info is not None
+        self.cordoned[row] = new.cordoned
+        self.health_tier[row] = new.health_tier
+        for resource in old.allocatable.keys() | room.keys():
+            if resource not in self.allocatable:
+                self.allocatable[resource] = np.zeros(self.size, np.int64)
+            self.allocatable[resource][row] = min(room[resource], LARGEST - 1)
+        self._derived.clear()
+        if old.labels != new.labels or old is _ABSENT or new is _ABSENT:
+            self._columns.clear()
+        elif old.taints != new.taints:
+            self._columns.pop(Taint, None)
+
+    def label(self, key: str) -> Column:
+        return self._column(key, (node_info.labels.get(key) for node_info in self.node_info))
+
+    def name_column(self) -> Column:
+        pairs = zip(self.names, self.node_info, strict=True)
+        return self._column(
+            Node, (None if node_info is _ABSENT else name for name, node_info in pairs)
+        )
+
+    def taint_sets(self) -> Column:
+        return self._column(Taint, (node_info.taints or None for node_info in self.node_info))
+
+    def largest(self, resource: str) -> int:
+        """The most that any node has."""
+        column = self.allocatable.get(resource)
+        return 0 if column is None else self.derived(resource, lambda: int(column.max()))
+
+    def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Remembers anything that depends on the nodes alone, until one of them changes."""
+        return _remembered(self._derived, key, compute)
+
+    def _column(self, key: Hashable, values: Iterable[Hashable]) -> Column:
+        return _remembered(self._columns, key, lambda: Column.of(values))
+
+    def _grow(self) -> None:
+        extra = self.size // 8 + 4
+        self._spare += reversed(range(self.size, self.size + extra))
+        self.size += extra
+        self.names += [""] * extra
+        self.node_info += [_ABSENT] * extra
+        self.present = widened(self.present, self.size)
+        self.cordoned = widened(self.cordoned, self.size)
+        self.health_tier = widened(self.health_tier, self.size)
+        self.allocatable = {k: widened(v, self.size) for k, v in self.allocatable.items()}
+        self._columns.clear()
+        self._derived.clear()
+
+
+def widened(column: NDArray[Any], size: int) -> NDArray[Any]:
+    return np.concatenate([column, np.zeros(size - len(column), column.dtype)])
+
+
+def _remembered(known: dict[Hashable, Any], key: Hashable, compute: Callable[[], T]) -> T:
+    found: T | None = known.get(key)
+    if found is None:
+        found = compute()
+        if len(known) >= _DERIVED:
+            del known[next(iter(known))]
+        known[key] = found
+    return found

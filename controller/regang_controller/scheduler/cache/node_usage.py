@@ -1,0 +1,273 @@
+"""The pods on each node, and running totals of whatever a filter has asked about them.
+
+A total is built on first use and then kept current, so a placement costs a few array
+operations however many pods the cluster holds.
+"""
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from enum import Enum, auto
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from regang.kube.meta import Meta
+from regang.kube.pods import Pod
+from regang_controller.scheduler.cache.node_table import Counts, NodeTable, widened
+from regang_controller.scheduler.cache.selection import Selection, Term
+from regang_controller.scheduler.cache.signatures import Footprint
+from regang_controller.scheduler.pausable import Pausable, finish
+
+_TALLIES = 512
+_BETWEEN_PAUSES = 256
+
+
+class Attachment(msgspec.Struct, frozen=True):
+    """No tuple, since as a mark it must never equal a label."""
+
+    driver: str
+    volume: str
+
+
+class PodInfo(msgspec.Struct, eq=False, gc=False):
+    """A pod that is on a node, on its way there, or (a nominee) only has room kept for it."""
+
+    pod: Pod
+    row: int
+    footprint: Footprint
+    marks: tuple[Hashable, ...] = ()
+    """Anything else by which a filter may look for it, such as a claim that it uses."""
+    attachments: tuple[Attachment, ...] = ()
+    nominee: bool = False
+
+
+class Among(Enum):
+    ALL = auto()
+    PLACED = auto()
+    STAYING = auto()
+    NOMINEES = auto()
+
+
+class Selected(NamedTuple):
+    """The residents that are in all of these selections."""
+
+    selections: tuple[Selection, ...]
+    among: Among
+
+
+class Marked(NamedTuple):
+    mark: Hashable
+
+
+Query = Selected | Marked
+
+
+class NodeUsage:
+    def __init__(self, table: NodeTable, namespaces: dict[str, dict[str, str]]) -> None:
+        self.table = table
+        self.namespaces = namespaces
+        self.on: defaultdict[int, dict[PodInfo, None]] = defaultdict(dict)
+        self.priorities: Counter[int] = Counter()
+        self.nominees: dict[PodInfo, None] = {}
+        self._attached: defaultdict[Attachment, Counter[int]] = defaultdict(Counter)
+        self._size = table.size
+        self._attached_by_driver: dict[str, Counts] = {}
+        self._used: dict[str, dict[int | None, Counts]] = {}
+        self._marked: dict[Hashable, dict[PodInfo, None]] = {}
+        self._repelling: dict[Hashable, dict[Term, None]] = {}
+        self._tallies: OrderedDict[Query, Hashable] = OrderedDict()
+        self._tallies_by_mark: dict[Hashable, dict[Query, Counts]] = {}
+
+    def add(self, pod_info: PodInfo) -> None:
+        self.on[pod_info.row][pod_info] = None
+        marks = _marks_of(pod_info)
+        for mark in marks:
+            if (holders := self._marked.get(mark)) is None:
+                holders = self._marked[mark] = {}
+            holders[pod_info] = None
+        for term in pod_info.footprint.anti_affinity:
+            self._repelling.setdefault(_anchor(term), {})[term] = None
+        if pod_info.nominee:
+            self.nominees[pod_info] = None
+        self._count(pod_info, marks, 1)
+
+    def remove(self, pod_info: PodInfo) -> None:
+        del self.on[pod_info.row][pod_info]
+        marks = _marks_of(pod_info)
+        for mark in marks:
+            _discard(self._marked, mark, pod_info)
+        for term in pod_info.footprint.anti_affinity:
+            if term not in self._marked:
+                _discard(self._repelling, _anchor(term), term)
+        if pod_info.nominee:
+            del self.nominees[pod_info]
+        self._count(pod_info, marks, -1)
+
+    def reset_to(self, pod_infos: Collection[PodInfo]) -> None:
+        present = set(self.marked(None))
+        for pod_info in present.difference(pod_infos):
+            self.remove(pod_info)
+        for pod_info in pod_infos:
+            if pod_info not in present:
+                self.add(pod_info)
+
+    def attach(self, attachment: Attachment, row: int, change: int) -> None:
+        """A volume counts once on a node, however many pods there use it."""
+        users = self._attached[attachment]
+        before = users[row] > 0
+        users[row] += change
+        self.attached_count(attachment.driver)[row] += (users[row] > 0) - before
+        if not users[row]:
+            del users[row]
+            if not users:
+                del self._attached[attachment]
+
+    def attached_count(self, driver: str) -> Counts:
+        self._follow_table()
+        if driver not in self._attached_by_driver:
+            self._attached_by_driver[driver] = np.zeros(self._size, np.int64)
+        return self._attached_by_driver[driver]
+
+    def free(self, resource: str, counting_from: int | None = None) -> Counts:
+        """With `counting_from`, only pods of at least that priority count, and no nominees."""
+        if (allocatable := self.table.allocatable.get(resource)) is None:
+            return np.zeros(self.table.size, np.int64)
+        self._follow_table()
+        if (used := self._used.get(resource, {}).get(counting_from)) is None:
+            finish(self.prepare_usage([resource], counting_from))
+            used = self._used[resource][counting_from]
+        return allocatable - used
+
+    def prepare_usage(self, resources: Iterable[str], counting_from: int | None) -> Pausable[None]:
+        self._follow_table()
+        for resource in resources:
+            if resource not in self.table.allocatable:
+                continue
+            if counting_from in self._used.get(resource, ()):
+                continue
+            used = [0] * self._size
+            for count, pod_info in enumerate(self.marked(None), 1):
+                if _counts_from(pod_info, counting_from):
+                    used[pod_info.row] += dict(pod_info.footprint.requests).get(resource, 0)
+                if count % _BETWEEN_PAUSES == 0:
+                    yield
+            self._used.setdefault(resource, {})[counting_from] = np.array(used).astype(np.int64)
+
+    def marked(self, mark: Hashable) -> Collection[PodInfo]:
+        """Every resident has the mark None."""
+        return self._marked.get(mark, ())
+
+    def tally(self, query: Query) -> Counts:
+        """How many such residents each node has."""
+        self._follow_table()
+        if query not in self._tallies:
+            finish(self.prepare_tally(query))
+        self._tallies.move_to_end(query)
+        return self._tallies_by_mark[self._tallies[query]][query]
+
+    def prepare_tally(self, query: Query) -> Pausable[None]:
+        self._follow_table()
+        if query in self._tallies:
+            return
+        counts = np.zeros(self._size, np.int64)
+        mark = self._rarest_mark(query)
+        for pod_info in (yield from self.find(query)):
+            counts[pod_info.row] += 1
+        if len(self._tallies) >= _TALLIES:
+            oldest, its_mark = self._tallies.popitem(last=False)
+            _discard(self._tallies_by_mark, its_mark, oldest)
+        self._tallies[query] = mark
+        self._tallies_by_mark.setdefault(mark, {})[query] = counts
+
+    def find(self, query: Query) -> Pausable[list[PodInfo]]:
+        found = []
+        for count, pod_info in enumerate(self.marked(self._rarest_mark(query)), 1):
+            if self.answers(pod_info, query):
+                found.append(pod_info)
+            if count % _BETWEEN_PAUSES == 0:
+                yield
+        return found
+
+    def answers(self, pod_info: PodInfo, query: Query) -> bool:
+        if isinstance(query, Marked):
+            return pod_info in self.marked(query.mark) or query.mark in _marks_of(pod_info)
+        meta, among = pod_info.pod.metadata, query.among
+        if among is not Among.ALL and pod_info.nominee != (among is Among.NOMINEES):
+            return False
+        if among is Among.STAYING and meta.deletion_timestamp:
+            return False
+        return all(each.matches(meta, self.namespaces) for each in query.selections)
+
+    def forget_tallies(self) -> None:
+        """For when a namespace's labels change, and with them what a selection holds."""
+        self._tallies.clear()
+        self._tallies_by_mark.clear()
+
+    def repelling(self, pod: Meta) -> tuple[Term, ...]:
+        """The residents' anti-affinity terms that select this pod."""
+        if not self._repelling:
+            return ()
+        return tuple(
+            term
+            for mark in (None, *pod.labels.items())
+            for term in self._repelling.get(mark, ())
+            if term.selection.matches(pod, self.namespaces)
+        )
+
+    def _rarest_mark(self, query: Query) -> Hashable:
+        if isinstance(query, Marked):
+            return query.mark
+        labels = [label for selection in query.selections for label in selection.labels()]
+        return min(labels, key=lambda label: len(self.marked(label)), default=None)
+
+    def _count(self, pod_info: PodInfo, marks: Collection[Hashable], change: int) -> None:
+        self._follow_table()
+        row, priority = pod_info.row, pod_info.pod.spec.priority
+        if not pod_info.nominee:
+            self.priorities[priority] += change
+            if not self.priorities[priority]:
+                del self.priorities[priority]
+        for resource, amount in pod_info.footprint.requests:
+            if columns := self._used.get(resource):
+                for counting_from, used in columns.items():
+                    if counting_from is None or _counts_from(pod_info, counting_from):
+                        used[row] += change * amount
+        for attachment in pod_info.attachments:
+            self.attach(attachment, row, change)
+        if self._tallies:
+            for mark in marks:
+                for query, counts in self._tallies_by_mark.get(mark, {}).items():
+                    if self.answers(pod_info, query):
+                        counts[row] += change
+
+    def _follow_table(self) -> None:
+        if self._size != self.table.size:
+            self._size = self.table.size
+            totals: list[dict] = [self._attached_by_driver, *self._used.values()]  # type: ignore[type-arg]
+            for columns in (*totals, *self._tallies_by_mark.values()):
+                columns.update({key: widened(each, self._size) for key, each in columns.items()})
+
+
+def _marks_of(pod_info: PodInfo) -> Collection[Hashable]:
+    footprint = pod_info.footprint
+    marks: list[Hashable] = [None, *pod_info.pod.metadata.labels.items()]
+    if not (footprint.ports or footprint.anti_affinity or pod_info.marks):
+        return marks
+    ports = [mark for port in footprint.ports for mark in (port, port[:2])]
+    return {*marks, *ports, *footprint.anti_affinity, *pod_info.marks, *pod_info.attachments}
+
+
+def _counts_from(pod_info: PodInfo, priority: int | None) -> bool:
+    return priority is None or (not pod_info.nominee and pod_info.pod.spec.priority >= priority)
+
+
+def _anchor(term: Term) -> Hashable:
+    return next(reversed(term.selection.labels()), None)
+
+
+def _discard(index: dict[Hashable, dict], key: Hashable, member: object) -> None:  # type: ignore[type-arg]
+    members = index[key]
+    del members[member]
+    if not members:
+        del index[key]

@@ -1,0 +1,1 @@
+"""The checks that rule a node out for a pod."""

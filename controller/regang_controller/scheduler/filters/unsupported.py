@@ -1,0 +1,42 @@
+"""What a pod may require that this scheduler does not model, and so must never ignore."""
+
+from regang.kube.pods import Pod
+from regang.kube.podspec import Volume
+
+# Inline disks have rules of their own on sharing, and count toward attach limits.
+_INLINE_DISKS = {
+    "aws_elastic_block_store": "awsElasticBlockStore",
+    "azure_disk": "azureDisk",
+    "cinder": "cinder",
+    "gce_persistent_disk": "gcePersistentDisk",
+    "iscsi": "iscsi",
+    "portworx_volume": "portworxVolume",
+    "rbd": "rbd",
+    "vsphere_volume": "vsphereVolume",
+}
+
+
+def unsupported_feature(pod: Pod) -> str | None:
+    """The first such requirement, as a phrase that names its field."""
+    spec = pod.spec
+    if spec.resource_claims:
+        return "Dynamic Resource Allocation (DRA, spec.resourceClaims)"
+    if spec.scheduling_group is not None or spec.workload_ref is not None:
+        return "a native pod group (spec.schedulingGroup or spec.workloadRef)"
+    if spec.host_network and not spec.host_users:
+        return "a user namespace on the host's network (spec.hostUsers with spec.hostNetwork)"
+    for toleration in spec.tolerations:
+        if toleration.operator in ("Gt", "Lt"):
+            return f"a toleration with the operator {toleration.operator} (spec.tolerations)"
+    for container in spec.init_containers + spec.containers:
+        for rule in container.restart_policy_rules:
+            if rule.action != "Restart":
+                return f"the restart action {rule.action} (restartPolicyRules)"
+    return next(filter(None, map(_inline_disk, spec.volumes)), None)
+
+
+def _inline_disk(volume: Volume) -> str | None:
+    for attribute, field in _INLINE_DISKS.items():
+        if getattr(volume, attribute) is not None:
+            return f"an inline disk (spec.volumes[].{field})"
+    return None

@@ -1,0 +1,1 @@
+"""Finds nodes for a whole gang. Pure: no I/O, and no clock of its own."""

@@ -1,0 +1,1 @@
+"""Chooses the pods to evict so that a gang fits."""

@@ -1,0 +1,1 @@
+"""Keeps room for a gang that has to wait."""

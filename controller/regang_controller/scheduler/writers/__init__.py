@@ -1,0 +1,1 @@
+"""Carries the scheduler's decisions to the API server."""

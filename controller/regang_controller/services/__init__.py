@@ -1,0 +1,1 @@
+"""What the webhooks, the controllers and the scheduler share, such as verdicts and the policy."""

@@ -1,0 +1,64 @@
+"""Stops a gang's members and keeps their logs."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+
+import msgspec
+from prometheus_client import Counter
+
+from regang.api import resources
+from regang.api.gang import Cause
+from regang.api.names import STOPPED_AT, STOPPED_FOR
+from regang.kube.client import Client
+from regang.kube.errors import ApiError
+from regang.kube.pods import Pod
+
+log = logging.getLogger(__name__)
+
+_STOPPED = Counter("regang_gang_members_stopped", "Members stopped because their gang had ended.")
+_AT_ONCE = 32
+
+
+async def for_each(pods: Iterable[Pod], act: Callable[[Pod], Awaitable[object]]) -> None:
+    """One pod's trouble holds up no other. The first error is raised at the end."""
+    turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def take_turn(pod: Pod) -> None:
+        async with turns:
+            await act(pod)
+
+    for result in await asyncio.gather(*map(take_turn, pods), return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+
+
+async def delete(client: Client, pod: Pod) -> None:
+    if not pod.metadata.deletion_timestamp:
+        await client.delete(resources.PODS.path(*pod.key), uid=pod.metadata.uid)
+
+
+async def stop(client: Client, pod: Pod, cause: Cause | None = None) -> Pod | None:
+    """Has the kubelet end the pod, by its deadline. Returns the pod, unless it has gone."""
+    note = cause.model_dump_json(exclude_none=True) if cause else ""
+    if pod.spec.active_deadline_seconds == 1 and pod.metadata.annotations.get(STOPPED_FOR) == note:
+        return pod
+    annotations = {STOPPED_FOR: note, STOPPED_AT: str(int(time.time()))}
+    patch = {
+        "metadata": {"uid": pod.metadata.uid, "annotations": annotations},
+        "spec": {"activeDeadlineSeconds": 1},
+    }
+    try:
+        patched = await client.patch(resources.PODS.path(*pod.key), patch)
+    except ApiError as error:
+        if error.transient or error.status == 409:
+            raise
+        if error.status != 404:
+            # A policy, or a quota on pods with deadlines, may forbid the change.
+            log.warning("deleting %s, whose deadline cannot be set: %s", "/".join(pod.key), error)
+            await delete(client, pod)
+        return None
+    if STOPPED_FOR not in pod.metadata.annotations:
+        _STOPPED.inc()
+    return msgspec.json.decode(patched, type=Pod)

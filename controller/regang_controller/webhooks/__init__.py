@@ -1,0 +1,1 @@
+"""The admission webhooks, their certificates and their registration. Every replica serves them."""

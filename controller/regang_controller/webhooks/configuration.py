@@ -1,0 +1,186 @@
+"""The webhook configuration's entries. Their conditions keep healthy pods from reaching us."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+from regang.api import names
+from regang.api.policy import PolicySpec
+from regang.argo.error_status import VERDICT_ENTRY
+from regang_controller.settings import Settings
+from regang_controller.webhooks.certificates import Authority
+
+Json = dict[str, Any]
+
+STATUS_TIMEOUT = 8
+CREATE_TIMEOUT = 3
+# A retry waits while its gangs' old pods are deleted. The API server allows 30 s at most.
+RERUN_TIMEOUT = 25
+
+
+def _marked(pod: str) -> str:
+    statuses = f"{pod}.status.initContainerStatuses"
+    return f"(has({statuses}) && {statuses}.exists(c, c.name == '{VERDICT_ENTRY}'))"
+
+
+def _annotation_matches(name: str, pattern: str) -> str:
+    annotations, key = "object.metadata.annotations", f"'{name}'"
+    present = f"has({annotations}) && {key} in {annotations}"
+    return f"{present} && {annotations}[{key}].matches(r'{pattern}')"
+
+
+def _node_name_matches(pattern: str) -> str:
+    return _annotation_matches(names.ARGO_NODE_NAME, pattern)
+
+
+_HAS_MESSAGE = "(has(object.status.message) && object.status.message != '')"
+_WAS_OVER = "(oldObject.status.phase in ['Failed', 'Succeeded'])"
+_DISRUPTED = (
+    "(has(object.metadata.deletionTimestamp) || has(object.status.conditions)"
+    " && object.status.conditions.exists(c, c.type == 'DisruptionTarget' && c.status == 'True'))"
+)
+_ENDING = {
+    "ended-badly": "has(object.status.phase) && (object.status.phase == 'Failed'"
+    f" || object.status.phase == 'Succeeded' && {_DISRUPTED})",
+    "new-or-resent": f"!{_WAS_OVER} || {_marked('oldObject')}"
+    " || oldObject.status.phase == 'Failed' && (object.status.phase == 'Succeeded'"
+    f" || has(oldObject.status.message) && !{_HAS_MESSAGE} && {_DISRUPTED})",
+    "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}"
+    " || object.status.phase == 'Succeeded'",
+}
+_HAS_STRATEGY = _node_name_matches(r"\([0-9]+\)")
+_REJECTED = (
+    f"{_HAS_MESSAGE}"
+    " && (object.status.message.startsWith('Pod was rejected') || has(object.status.reason)"
+    " && object.status.reason.matches('^(UnexpectedAdmissionError|OutOf.*)$'))"
+    " && oldObject.status.phase != 'Running' && (!has(oldObject.status.containerStatuses)"
+    " || oldObject.status.containerStatuses.all(c, has(c.state.waiting)))"
+)
+# One such pod that read Failed would cost its step, or its whole gang, the retry that we meant.
+_ENDED_BY_US = (
+    _annotation_matches(names.STOPPED_FOR, '"infrastructure":true')
+    + " || "
+    + _annotation_matches(names.GANG_CAUSE, '"infrastructure":true')
+    + " || has(object.status.conditions)"
+    " && object.status.conditions.exists(c, has(c.reason)"
+    f" && c.reason.startsWith('{names.ENDED_BY_REGANG}'))"
+)
+_ENDED = "has({0}.status) && has({0}.status.phase) && {0}.status.phase in {1}"
+_FINAL_PHASES = "['Succeeded', 'Failed', 'Error']"
+_ARGO_RETRY = {
+    "had-ended": _ENDED.format("oldObject", _FINAL_PHASES),
+    "runs-again": f"!({_ENDED.format('object', _FINAL_PHASES)})",
+    "no-dry-run": "!request.dryRun",
+}
+_MEMOIZED = {"has-nodes": "has(object.status) && has(object.status.nodes)"}
+_RESUBMITTED = {"key": names.ARGO_RESUBMITTED_FROM, "operator": "Exists"}
+_MAY_WAIT = (
+    f"({_HAS_STRATEGY}) && !has(object.metadata.deletionTimestamp)"
+    f" && ({_REJECTED} || {_ENDED_BY_US})"
+)
+_UNFINISHED_STEP = {"matchLabels": {names.ARGO_COMPLETED: "false"}}
+
+
+def desired(
+    settings: Settings, policy: PolicySpec, authorities: Sequence[Authority], *, reachable: bool
+) -> list[Json]:
+    """Spells out the server's defaults too, so that it can be compared with what is stored."""
+    bundle = base64.b64encode(b"".join(each.certificate for each in authorities)).decode()
+    selector = policy.namespace_selector
+    covered = selector.model_dump(exclude_defaults=True) if selector else {}
+
+    def entry(name: str, route: str, rule: Json, conditions: dict[str, str], **more: Any) -> Json:
+        path = f"/{authorities[0].token}/{route}"
+        service = {"namespace": settings.namespace, "name": names.CONTROLLER, "port": 443}
+        target: Json = {"service": service | {"path": path}}
+        if settings.webhook_url:
+            target = {"url": settings.webhook_url.rstrip("/") + path}
+        tests = [{"name": name, "expression": test} for name, test in conditions.items()]
+        return {
+            "name": f"{name}.{names.GROUP}",
+            "clientConfig": target | {"caBundle": bundle},
+            "rules": [rule],
+            **({"matchConditions": tests} if tests else {}),
+            "namespaceSelector": covered,
+            "objectSelector": _UNFINISHED_STEP,
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": CREATE_TIMEOUT,
+            "sideEffects": "None",
+            "matchPolicy": "Equivalent",
+            "reinvocationPolicy": "Never",
+            "admissionReviewVersions": ["v1"],
+            **more,
+        }
+
+    creation, status = _rule("CREATE", "v1", "pods"), _rule("UPDATE", "v1", "pods/status")
+    in_a_gang = [{"key": key, "operator": "Exists"} for key in (names.GANG, names.ARGO_COMPLETED)]
+    entries = [
+        entry(
+            "probe",
+            "probe",
+            _rule("CREATE", "coordination.k8s.io/v1", "leases"),
+            {},
+            namespaceSelector={"matchLabels": {"kubernetes.io/metadata.name": settings.namespace}},
+            objectSelector={"matchLabels": {names.PROBE: "true"}},
+        ),
+        entry(
+            "members",
+            "members",
+            creation,
+            {"of-a-step": _node_name_matches(".")},
+            namespaceSelector={},
+            objectSelector={"matchExpressions": in_a_gang},
+        ),
+    ]
+    if policy.mode == "Observe":
+        return entries
+    # defaultRetry covers steps with no strategy, and a rerun has its first pod's name.
+    retry = _node_name_matches("." if policy.default_retry else r"\([1-9][0-9]*\)")
+    may_retry = _node_name_matches(".") if policy.default_retry else _HAS_STRATEGY
+    entries += [
+        entry(
+            "argo-retry",
+            "argo-retry",
+            _rule("UPDATE", "argoproj.io/v1alpha1", "workflows"),
+            _ARGO_RETRY,
+            objectSelector={},
+            sideEffects="NoneOnDryRun",
+            timeoutSeconds=RERUN_TIMEOUT,
+        ),
+        entry(
+            "argo-resubmit",
+            "argo-resubmit",
+            _rule("CREATE", "argoproj.io/v1alpha1", "workflows"),
+            _MEMOIZED,
+            objectSelector={"matchExpressions": [_RESUBMITTED]},
+            timeoutSeconds=RERUN_TIMEOUT,
+        ),
+        entry("retries", "retries", creation, {"retry": retry}),
+        entry(
+            "rejections",
+            "rejections",
+            status,
+            _ENDING | {"may-wait": _MAY_WAIT},
+            failurePolicy="Fail" if reachable else "Ignore",
+            timeoutSeconds=STATUS_TIMEOUT,
+        ),
+        entry(
+            "failures",
+            "failures",
+            status,
+            _ENDING | {"may-be-retried": may_retry, "may-not-wait": f"!({_MAY_WAIT})"},
+            timeoutSeconds=STATUS_TIMEOUT,
+        ),
+    ]
+    return entries
+
+
+def _rule(operation: str, api_version: str, resource: str) -> Json:
+    group, _, version = api_version.rpartition("/")
+    return {
+        "operations": [operation],
+        "apiGroups": [group],
+        "apiVersions": [version],
+        "resources": [resource],
+        "scope": "Namespaced",
+    }

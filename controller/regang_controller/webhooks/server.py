@@ -1,0 +1,164 @@
+"""The webhooks' HTTP side. They never deny a request: at worst they leave it as it came."""
+
+import asyncio
+import base64
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI, Request, Response
+from prometheus_client import Histogram
+
+from regang import webhook_probe
+from regang.api import names
+from regang.groups import step_members as gangs
+from regang.kube.errors import ApiError
+from regang_controller.context import Context
+from regang_controller.runtime.election import Election
+from regang_controller.services.retry_predictor import RetryPredictor
+from regang_controller.webhooks import configuration, pod_status, retry_pod, workflow_retry
+from regang_controller.webhooks.cert_rotator import CertRotator
+from regang_controller.webhooks.recreated_pods import RecreatedPods
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+Mutation = Callable[[Json, Json], Awaitable[None]]
+"""Changes the new object in place. The second argument is the old one."""
+
+# A review holds two objects, and the API server takes none above 3 MiB.
+MAX_BODY = 7 << 20
+
+_TIMEOUTS = {
+    "rejections": configuration.STATUS_TIMEOUT,
+    "failures": configuration.STATUS_TIMEOUT,
+    "argo-retry": configuration.RERUN_TIMEOUT,
+    "argo-resubmit": configuration.RERUN_TIMEOUT,
+}
+
+_SECONDS = Histogram(
+    "regang_admission_seconds",
+    "Time to answer the API server, by webhook and result.",
+    ["webhook", "result"],
+    buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 8),
+)
+
+
+class _Request(msgspec.Struct, rename="camel"):
+    uid: str
+    object: msgspec.Raw
+    old_object: Json | None = None
+    namespace: str = ""
+
+
+class _Review(msgspec.Struct):
+    request: _Request
+
+
+class _Unavailable(Exception):
+    pass
+
+
+def build(
+    context: Context,
+    cert_rotator: CertRotator,
+    election: Election,
+    predictor: RetryPredictor,
+    recreated: RecreatedPods,
+) -> FastAPI:
+    async def on_status(pod: Json, old: Json) -> None:
+        await pod_status.review(context, predictor, pod, old)
+
+    async def on_retry(pod: Json, _old: Json) -> None:
+        retry_pod.steer(context, pod, recreated, leader_alive=election.leader_alive)
+
+    async def on_member(pod: Json, _old: Json) -> None:
+        gangs.wire(pod, enforced=context.policies.enforces(pod["metadata"]["namespace"]))
+
+    async def on_argo_retry(workflow: Json, _old: Json) -> None:
+        await workflow_retry.retry(context, workflow)
+
+    async def on_argo_resubmit(workflow: Json, _old: Json) -> None:
+        await workflow_retry.resubmit(context, workflow)
+
+    async def on_probe(lease: Json, _old: Json) -> None:
+        lease["metadata"].setdefault("annotations", {})[names.PROBE] = webhook_probe.REACHED
+
+    return serve(
+        cert_rotator,
+        {
+            "rejections": on_status,
+            "failures": on_status,
+            "retries": on_retry,
+            "members": on_member,
+            "probe": on_probe,
+            "argo-retry": on_argo_retry,
+            "argo-resubmit": on_argo_resubmit,
+        },
+    )
+
+
+def serve(cert_rotator: CertRotator, mutations: dict[str, Mutation]) -> FastAPI:
+    async def admit(call: Request) -> Response:
+        began, webhook = time.perf_counter(), call.path_params["webhook"]
+        if not cert_rotator.accepting:
+            return Response("starting\n", status_code=503)
+        if webhook not in mutations or not cert_rotator.knows(call.path_params["token"]):
+            return Response("not found\n", status_code=404)
+        body = bytearray()
+        async for chunk in call.stream():
+            body += chunk
+            if len(body) > MAX_BODY:
+                return Response(f"a review may have {MAX_BODY} bytes\n", status_code=413)
+        try:
+            request = msgspec.json.decode(bytes(body), type=_Review).request
+            patch = await _patch(webhook, mutations[webhook], request)
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            return Response(f"not an AdmissionReview: {error}\n", status_code=400)
+        except _Unavailable as error:
+            _SECONDS.labels(webhook, "unavailable").observe(time.perf_counter() - began)
+            return Response(f"{error}\n", status_code=503)
+        answer: Json = {"uid": request.uid, "allowed": True}
+        if patch:
+            encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+            answer |= {"patchType": "JSONPatch", "patch": encoded}
+        review = {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": answer,
+        }
+        result = "changed" if patch else "unchanged"
+        _SECONDS.labels(webhook, result).observe(time.perf_counter() - began)
+        return Response(msgspec.json.encode(review), media_type="application/json")
+
+    app = FastAPI(openapi_url=None)
+    app.add_route("/{token}/{webhook}", admit, methods=["POST"])
+    return app
+
+
+async def _patch(webhook: str, mutate: Mutation, request: _Request) -> list[Json]:
+    before, after = (msgspec.json.decode(request.object, type=Json) for _ in range(2))
+    try:
+        # An object that is being created may not name its namespace yet.
+        for each in (before, after):
+            each["metadata"].setdefault("namespace", request.namespace)
+        async with asyncio.timeout(_TIMEOUTS.get(webhook, configuration.CREATE_TIMEOUT) - 0.5):
+            await mutate(after, request.old_object or {})
+    except (ApiError, TimeoutError) as error:
+        log.warning("%s: no answer from the API server: %s", webhook, error)
+        # The kubelet sends a rejection again, so refusing it for now keeps its retry.
+        if webhook == "rejections" and getattr(error, "transient", True):
+            raise _Unavailable("cannot read the pod's Workflow") from error
+        return []
+    except Exception:
+        log.exception("%s: leaving an object as it came", webhook)
+        return []
+    return _difference(before, after)
+
+
+def _difference(before: Json, after: Json) -> list[Json]:
+    """Whole fields. A patch that does not apply denies the request, even under `Ignore`."""
+    changed = (field for field, value in after.items() if before.get(field) != value)
+    return [{"op": "add", "path": f"/{field}", "value": after[field]} for field in changed]

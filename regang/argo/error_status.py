@@ -1,0 +1,46 @@
+"""The mark that the status webhook leaves on a pod, and how to read past it.
+
+Two synthetic entries lead `initContainerStatuses`. The first is waiting, which Argo reads as
+Error; its reason is the rule's name. The second is terminated: it holds the kubelet's own message,
+and the finish time from which Argo counts its backoff.
+"""
+
+import msgspec
+
+from regang.argo import held
+from regang.kube.pods import Pod, Waiting
+
+# The API server compares statuses by name, and these cannot clash: no container name has a dot.
+VERDICT_ENTRY = "regang.io"
+ORIGINAL_ENTRY = "original.regang.io"
+# The image of every entry that we add, a containerSet's stand-ins included.
+SYNTHETIC_IMAGE = "regang.io/synthetic"
+
+
+def error_marker(pod: Pod) -> Waiting | None:
+    """What Argo was told, if the status is reshaped."""
+    entries = pod.status.init_container_statuses
+    return entries[0].state.waiting if entries and entries[0].name == VERDICT_ENTRY else None
+
+
+def original(pod: Pod) -> Pod:
+    """The pod as its kubelet described it."""
+    if held.reason(pod):
+        # Only failures are held, among which is an exit 0 in answer to a drain.
+        failed = msgspec.structs.replace(pod.status, phase="Failed")
+        return msgspec.structs.replace(pod, status=failed)
+    if error_marker(pod) is None:
+        return pod
+    status = pod.status
+    kept = (e.state.terminated for e in status.init_container_statuses if e.name == ORIGINAL_ENTRY)
+    restored = msgspec.structs.replace(
+        status,
+        message=next((state.message for state in kept if state), ""),
+        init_container_statuses=tuple(
+            entry for entry in status.init_container_statuses if entry.image != SYNTHETIC_IMAGE
+        ),
+        container_statuses=tuple(
+            entry for entry in status.container_statuses if entry.image != SYNTHETIC_IMAGE
+        ),
+    )
+    return msgspec.structs.replace(pod, status=restored)

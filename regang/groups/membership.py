@@ -1,0 +1,63 @@
+"""Which gang a pod belongs to."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from regang.api import names
+from regang.argo.node_names import enclosing
+from regang.kube.pods import Pod
+
+# Annotations that a member may carry.
+TOPOLOGY_REQUIRED = "regang.io/topology-required"
+TOPOLOGY_PREFERRED = "regang.io/topology-preferred"
+SCHEDULE_TIMEOUT = "regang.io/schedule-timeout"
+REQUIRED = "regang.io/required"
+
+COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+VOLCANO_GROUP = "scheduling.k8s.io/group-name"
+VOLCANO_ROLE = "volcano.sh/task-spec"
+
+
+class Source(StrEnum):
+    LABELS = "labels"
+    COSCHEDULING = "coscheduling"
+    VOLCANO = "volcano"
+    ALONE = "alone"
+
+
+class GangKey(NamedTuple):
+    namespace: str
+    source: Source
+    name: str
+    owner: str = ""
+    """The uid of the Workflow or Gang, so that two runs never share members."""
+    attempt: str = ""
+    """The name of the Argo node around the members."""
+
+
+def gang_key(pod: Pod) -> GangKey | None:
+    """None for a pod that declares no gang."""
+    meta = pod.metadata
+    if name := meta.labels.get(names.GANG):
+        owner = ""
+        for ref in meta.owner_references:
+            if ref.controller and ref.kind in ("Workflow", "Gang"):
+                owner = ref.uid
+        node = meta.annotations.get(names.ARGO_NODE_NAME)
+        return GangKey(meta.namespace, Source.LABELS, name, owner, enclosing(node) if node else "")
+    if name := meta.labels.get(COSCHEDULING_GROUP):
+        return GangKey(meta.namespace, Source.COSCHEDULING, name)
+    if name := meta.annotations.get(VOLCANO_GROUP):
+        return GangKey(meta.namespace, Source.VOLCANO, name)
+    return None
+
+
+def scheduling_key(pod: Pod) -> GangKey:
+    """A lone pod is a gang of one."""
+    meta = pod.metadata
+    return gang_key(pod) or GangKey(meta.namespace, Source.ALONE, meta.name, meta.uid)
+
+
+def is_required(pod: Pod) -> bool:
+    """Whether its gang cannot do without it, however many other members there are."""
+    return pod.metadata.annotations.get(REQUIRED) == "true"

@@ -1,0 +1,100 @@
+"""The labels and annotations under `regang.io/` that a pod may carry, and their values."""
+
+import difflib
+import re
+from collections.abc import Callable, Collection, Iterable
+
+from regang.api import names
+from regang.api.durations import argo_seconds
+from regang.groups import membership
+from regang.kube.meta import Object
+
+PREFIX = f"{names.GROUP}/"
+RANK = "regang.io/rank"
+
+Items = Iterable[tuple[str, str]]
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_LABEL_KEY = re.compile(
+    rf"((?=.{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?[A-Za-z0-9]([-\w.]{{0,61}}[A-Za-z0-9])?",
+    re.ASCII,
+)
+_LONGEST_QUOTE = 100
+
+
+def is_label_key(text: str) -> bool:
+    return len(text) <= 317 and _LABEL_KEY.fullmatch(text) is not None
+
+
+def _is_timeout(text: str) -> bool:
+    return 0 < (argo_seconds(text) or 0) < 2**31
+
+
+_NODE_LABEL = (is_label_key, "the key of a node label, such as topology.kubernetes.io/zone")
+# The annotations that users write: a test of the value, and the words for what passes it.
+_VALUES: dict[str, tuple[Callable[[str], object], str]] = {
+    RANK: (re.compile(r"[0-9]{1,9}").fullmatch, "a whole number from 0"),
+    membership.REQUIRED: (re.compile("true|false").fullmatch, '"true" or "false"'),
+    membership.SCHEDULE_TIMEOUT: (_is_timeout, "seconds above 0, or a duration such as 10m"),
+    membership.TOPOLOGY_REQUIRED: _NODE_LABEL,
+    membership.TOPOLOGY_PREFERRED: _NODE_LABEL,
+}
+_BY_USERS = {
+    "label": {names.GANG, names.GANG_SIZE, names.DEFAULT_RETRY},
+    "annotation": set(_VALUES),
+}
+# Every key that regang writes on a pod must be here, or that pod would be refused.
+_BY_REGANG = {
+    "label": {names.STEERED, "regang.io/lineage", "regang.io/role", "regang.io/service"},
+    "annotation": {
+        names.OUTCOME,
+        names.VERDICT,
+        names.STOPPED_AT,
+        names.STOPPED_FOR,
+        names.GANG_CAUSE,
+        "regang.io/hostfile",
+        "regang.io/pod-gc",
+    },
+}
+KNOWN = frozenset().union(*_BY_USERS.values(), *_BY_REGANG.values())
+
+
+def mistake(labels: Items, annotations: Items) -> str | None:
+    """Describes the first wrong key or value under `regang.io/`, and how to mend it.
+
+    An empty value, such as a parameter that was left blank, counts as no annotation.
+    """
+    ours = sorted(item for item in annotations if _is_ours(item[0]))
+    keys = [("label", key) for key in sorted(key for key, _ in labels if _is_ours(key))]
+    for kind, key in keys + [("annotation", key) for key, _ in ours]:
+        if key not in _BY_USERS[kind] and key not in _BY_REGANG[kind]:
+            return _unknown(kind, key)
+    for key, value in ours:
+        if value and key in _VALUES and not _VALUES[key][0](value):
+            return f"the annotation {key} must be {_VALUES[key][1]}, not {value[:_LONGEST_QUOTE]!r}"
+    both = (membership.TOPOLOGY_REQUIRED, membership.TOPOLOGY_PREFERRED)
+    if {key for key, value in ours if value}.issuperset(both):
+        return f"the annotations {both[0]} and {both[1]} cannot be combined; remove one"
+    return None
+
+
+def mistake_among(pods: Collection[Object]) -> str | None:
+    """Describes the first mistake on any of a gang's pods, reading what they share only once."""
+    return mistake(
+        {item for pod in pods for item in pod.metadata.labels.items()},
+        {item for pod in pods for item in pod.metadata.annotations.items()},
+    )
+
+
+def nearest(word: str, choices: Collection[str]) -> str:
+    return difflib.get_close_matches(word[:_LONGEST_QUOTE], choices, n=1, cutoff=0)[0]
+
+
+def _is_ours(key: str) -> bool:
+    return key[: len(PREFIX)].lower() == PREFIX
+
+
+def _unknown(kind: str, key: str) -> str:
+    kinds = {each: its_kind for its_kind, keys in _BY_USERS.items() for each in keys}
+    meant = nearest(key, kinds)
+    return f"regang has no {kind} {key[:_LONGEST_QUOTE]}; did you mean the {kinds[meant]} {meant}?"
