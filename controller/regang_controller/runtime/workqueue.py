@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from prometheus_client import Counter
 
 from regang.kube.errors import ApiError
+from regang_controller.runtime.backoff import exponential
 
 K = TypeVar("K", bound=Hashable)
 
@@ -17,6 +18,8 @@ _RECONCILES = Counter("regang_reconciles", "Reconciles, by loop and result.", ["
 
 
 class WorkQueue(Generic[K]):
+    """Calls `reconcile` for each key that is added, and again later if that raises."""
+
     def __init__(self, name: str, reconcile: Callable[[K], Awaitable[None]]) -> None:
         self._name = name
         self._reconcile = reconcile
@@ -81,5 +84,5 @@ class WorkQueue(Generic[K]):
             _RECONCILES.labels(self._name, "ok").inc()
             return
         _RECONCILES.labels(self._name, "error").inc()
-        failures = self._failures[key] = min(self._failures.get(key, 0) + 1, 10)
-        self.add_after(key, min(0.025 * 2**failures, 15))
+        failures = self._failures[key] = self._failures.get(key, 0) + 1
+        self.add_after(key, exponential(failures, base=0.025, cap=15))
