@@ -42,18 +42,18 @@ async def _arrivals(fresh: Arena, scheduler: str, size: int) -> list[float]:
 
 
 def planning(twist: workloads.Twist | None, nodes: int = 5000, size: int = 1024) -> float:
-    """The median milliseconds from a gang's pods to its plan, each time on a new snapshot."""
+    """The median milliseconds from a gang's pods to its plan, each time on a new cache."""
     machines = [msgspec.convert(each, Node) for each in workloads.nodes(nodes)]
     times = []
     for number in range(5):
-        snapshot = SchedulerCache()
+        cache = SchedulerCache()
         for node in machines:
-            snapshot.on_node(node.metadata.name, NodeInfo.of(node, 0))
+            cache.on_node(node.metadata.name, NodeInfo.of(node, 0))
         pods = [msgspec.convert(each, Pod) for each in workloads.gang(number, size, REGANG, twist)]
         began = time.perf_counter()
         members = Members(gang=number, pending=pods, needed=size)
-        demand = finish(demand_of(snapshot.usage, snapshot.storage, members))
-        outcome = finish(place(Simulation(snapshot.usage, demand), Budget()))
+        demand = finish(demand_of(cache.usage, cache.filters, members))
+        outcome = finish(place(Simulation(cache.usage, demand), Budget()))
         times.append(time.perf_counter() - began)
         assert outcome is Outcome.FITS
     return 1000 * statistics.median(times)

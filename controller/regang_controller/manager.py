@@ -23,11 +23,12 @@ from regang_controller.controllers.failure.other_pods import OtherPods
 from regang_controller.controllers.failure.status_restorer import StatusRestorer
 from regang_controller.controllers.failure.stuck_pods import StuckPodReconciler
 from regang_controller.controllers.nodehealth.controller import NodeHealthReconciler
+from regang_controller.controllers.podgroup.controller import PodGroupReconciler
 from regang_controller.controllers.rerun.controller import RerunReconciler
 from regang_controller.runtime import serving
 from regang_controller.runtime.election import Election
 from regang_controller.runtime.events import Recorder
-from regang_controller.scheduler import loop as scheduler
+from regang_controller.scheduler.scheduler import Scheduler
 from regang_controller.services.classifier import Classifier
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
@@ -134,6 +135,7 @@ class _Replica:
         await asyncio.gather(fresh(context.pods), fresh(context.nodes), self.ready.wait())
         leader = LeaderContext(context=context, client=client, events=Recorder(client))
         health = NodeHealthReconciler(leader)
+        scheduler = Scheduler.of(leader)
         async with asyncio.TaskGroup() as tasks:
             for loop in (
                 leader.events.run(),
@@ -144,7 +146,10 @@ class _Replica:
                 OrphanedPodReconciler(leader, self.predictor).run(),
                 RerunReconciler(leader).run(),
                 StatusRestorer(leader).run(),
-                scheduler.run(leader),
+                scheduler.run(),
+                PodGroupReconciler(
+                    leader, scheduler.informers.pod_groups, scheduler.is_binding
+                ).run(),
                 gangs.run(leader),
                 self.registrar.maintain(leader),
                 context.policies.report(client, context.clock),

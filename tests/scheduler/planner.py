@@ -21,25 +21,25 @@ def parsed(raw):
     return pod
 
 
-def snapshot_of(nodes, pods=()):
-    snapshot = SchedulerCache()
+def cache_of(nodes, pods=()):
+    cache = SchedulerCache()
     for node in nodes:
-        snapshot.on_node(node.metadata.name, NodeInfo.of(node, health_tier(node)))
+        cache.on_node(node.metadata.name, NodeInfo.of(node, health_tier(node)))
     for pod in map(parsed, pods):
-        snapshot.on_pod(pod.metadata.uid, pod)
-    return snapshot
+        cache.on_pod(pod.metadata.uid, pod)
+    return cache
 
 
-def trial_of(snapshot, pods, *, needed=None, **members):
+def simulation_of(cache, pods, *, needed=None, **members):
     pending = [parsed(each) for each in pods]
     asked = Members(gang="gang", pending=pending, needed=needed or len(pending), **members)
-    return Simulation(snapshot.usage, finish(demand_of(snapshot.usage, snapshot.storage, asked)))
+    return Simulation(cache.usage, finish(demand_of(cache.usage, cache.filters, asked)))
 
 
-def plan(snapshot, pods, **members):
+def plan(cache, pods, **members):
     """Each pod's node by its name, or the outcome if there is no plan."""
-    trial = trial_of(snapshot, pods, **members)
-    outcome = finish(place(trial, Budget()))
-    nodes = {each.pod.metadata.name: snapshot.table.names[each.row] for each in trial.placed}
-    finish(trial.undo())
+    simulation = simulation_of(cache, pods, **members)
+    outcome = finish(place(simulation, Budget()))
+    nodes = {each.pod.metadata.name: cache.table.names[each.row] for each in simulation.placed}
+    finish(simulation.undo())
     return nodes if outcome is Outcome.FITS else outcome

@@ -44,7 +44,7 @@ class RandomCluster(random.Random):
         yield from map(self.node, self.nodes)
         yield from self.storage()
         for index in range(self.randint(0, 14)):
-            yield self.resident(f"resident-{index}")
+            yield self.neighbour(f"neighbour-{index}")
 
     def node(self, name):
         labels = self.labels(NODE_LABELS, 0.85)
@@ -64,7 +64,7 @@ class RandomCluster(random.Random):
         node["spec"]["unschedulable"] = self.chance(0.12)
         return node
 
-    def resident(self, name):
+    def neighbour(self, name):
         pod = self.pod(name, attracted=False)
         pod["spec"]["nodeName"] = self.choice(self.nodes)
         if self.chance(0.15):

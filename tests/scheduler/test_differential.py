@@ -17,28 +17,26 @@ from regang.kube.meta import Object
 from regang.kube.nodes import Node
 from regang_controller.scheduler.filters.reasons import Kind
 from regang_controller.scheduler.filters.volumes import types
-from regang_controller.scheduler.filters.volumes.volume_filter import claim_problem
+from regang_controller.scheduler.filters.volumes.constraint import VolumeReason
+from regang_controller.scheduler.filters.volumes.precheck import claim_problem
 from regang_sandbox.api import ApiError
 from regang_sandbox.sandbox import Sandbox
 from regang_sandbox.waiting import until
 from tests.scheduler import kit
-from tests.scheduler.planner import parsed, snapshot_of, trial_of
+from tests.scheduler.planner import cache_of, parsed, simulation_of
 from tests.scheduler.random_cluster import NAMESPACES, RandomCluster, thing
 
 SEEDS = range(*map(int, os.environ.get("REGANG_DIFFERENTIAL_SEEDS", "0:5").split(":")))
 PODS_PER_CLUSTER = 80
 PODS = len(SEEDS) * PODS_PER_CLUSTER
-STORAGE_KINDS = {
-    "StorageClass": types.StorageClass,
-    "PersistentVolume": types.Volume,
-    "PersistentVolumeClaim": types.Claim,
-    "CSINode": types.CsiNode,
-    "CSIDriver": types.Driver,
-    "CSIStorageCapacity": types.Capacity,
-    "VolumeAttachment": types.VolumeAttachment,
-}
+STORAGE_KINDS = {resource.kind: into for resource, into in types.KINDS.items()}
 # Those that only a gang or a quarantine can meet.
-BEYOND_KUBE_SCHEDULER = {Kind.QUARANTINED, Kind.NO_TOPOLOGY, Kind.OTHER_DOMAIN, Kind.VOLUME_SHARED}
+BEYOND_KUBE_SCHEDULER = {
+    Kind.QUARANTINED,
+    Kind.NO_TOPOLOGY,
+    Kind.OTHER_DOMAIN,
+    VolumeReason.VOLUME_SHARED,
+}
 
 
 class Extender(BaseHTTPRequestHandler):
@@ -98,23 +96,23 @@ def populate(api, objects):
     return stored
 
 
-def our_snapshot(api):
+def our_cache(api):
     nodes = [msgspec.convert(each, Node) for each in api.list("Node")]
-    snapshot = snapshot_of(nodes, api.list("Pod", ""))
+    cache = cache_of(nodes, api.list("Pod", ""))
     for namespace in api.list("Namespace"):
-        snapshot.on_namespace(None, msgspec.convert(namespace, Object))
+        cache.on_namespace(None, msgspec.convert(namespace, Object))
     for kind, into in STORAGE_KINDS.items():
         for each in api.list(kind, ""):
-            snapshot.on_storage(None, msgspec.convert(each, into))
-    return snapshot
+            cache.on_filter_object(cache.filters[0], None, msgspec.convert(each, into))
+    return cache
 
 
-def our_verdicts(snapshot, pod):
+def our_verdicts(cache, pod):
     """The kinds of blocker on each node."""
-    rows = snapshot.table.rows
-    if claim_problem(snapshot.storage, parsed(pod)):
+    rows = cache.table.rows
+    if claim_problem(cache.filters[0].storage, parsed(pod)):
         return {node: {"claim"} for node in rows}
-    [fit] = trial_of(snapshot, [pod]).fits
+    [fit] = simulation_of(cache, [pod]).fits
     checks, feasible = list(fit.checks()), fit.feasible()
     verdicts = {n: {b.kind for b, passes in checks if not passes[row]} for n, row in rows.items()}
     assert all(feasible[row] == (not verdicts[node]) for node, row in rows.items())
@@ -128,7 +126,7 @@ def judge_cluster(oracle, seed):
     for pod in populate(api, cluster.objects()):
         if pod["kind"] == "Pod" and cluster.chance(0.15):
             api.delete("Pod", kit.name_of(pod), pod["metadata"]["namespace"], grace=3600)
-    snapshot, probes = our_snapshot(api), []
+    cache, probes = our_cache(api), []
     while len(probes) < PODS_PER_CLUSTER:
         probes += populate(api, [cluster.pod(f"probe-{len(probes)}")])
 
@@ -139,7 +137,7 @@ def judge_cluster(oracle, seed):
     kube_scheduler.kill()
 
     for pod in api.list("Pod", **unbound):
-        yield pod, passed.get(pod["metadata"]["uid"], set()), our_verdicts(snapshot, pod)
+        yield pod, passed.get(pod["metadata"]["uid"], set()), our_verdicts(cache, pod)
     for kind in ("Pod", "Node", *STORAGE_KINDS):
         for namespace in NAMESPACES if "/namespaces/" in api.path(kind) else [""]:
             api.delete(kind, namespace=namespace, grace=0)
@@ -161,4 +159,4 @@ def test_we_agree_with_kube_scheduler_on_whether_each_pod_fits_each_node(oracle)
 
     assert not disagreements
     assert seen["fit"] > seen["pairs"] / 10
-    assert set(seen) >= set(Kind) - BEYOND_KUBE_SCHEDULER
+    assert set(seen) >= {*Kind, *VolumeReason} - BEYOND_KUBE_SCHEDULER

@@ -1,4 +1,4 @@
-"""A waiting gang between its turns, with events in an order that no cluster can be made to keep."""
+"""A waiting gang between its cycles, with events in an order that no cluster would keep."""
 
 import asyncio
 
@@ -14,12 +14,12 @@ from regang_controller.scheduler.filters.volumes.types import Claim, StorageClas
 from regang_controller.scheduler.pausable import finish
 from regang_controller.scheduler.placement.pod_sets import Members, demand_of
 from regang_controller.scheduler.queue.flush import Flusher
-from regang_controller.scheduler.queue.unschedulable import UnschedulableGangs
+from regang_controller.scheduler.queue.unschedulable import NoRoom, UnschedulableGangs
 from regang_controller.scheduler.reservation.reservations import Reservations
 from regang_controller.settings import Settings
 from tests.builders import node
 from tests.scheduler.kit import foreign, gang, pod
-from tests.scheduler.planner import parsed, snapshot_of
+from tests.scheduler.planner import cache_of, parsed
 from tests.scheduler.random_cluster import thing
 from tests.scheduler.storage_kit import CLAIM, claim_spec, mounting
 
@@ -32,43 +32,43 @@ class Scene:
     """A gang that waits for the one node, which is full."""
 
     def __init__(self, pods):
-        self.snapshot = snapshot_of([node("n0")], [foreign("blocker", "n0", 8)])
-        self.holds = Nominator(self.snapshot)
-        self.reservations = Reservations(self.snapshot, self.holds, EventQueue(), SETTINGS)
+        self.cache = cache_of([node("n0")], [foreign("blocker", "n0", 8)])
+        self.nominator = Nominator(self.cache)
+        self.reservations = Reservations(self.cache, self.nominator, EventQueue(), SETTINGS)
         self.pods = [parsed(each) for each in pods]
         self.gang = PodGroupInfo(scheduling_key(self.pods[0]), CREATED)
         for each in self.pods:
             each.metadata.creation_timestamp = timestamp(CREATED)
             self.gang.put(each, CREATED)
 
-    def turn(self, now):
+    def cycle(self, now):
         """When the gang is to apply again."""
         self.reservations.review(self.gang, now)
         pending = list(self.gang.active.values())
         members = Members(gang=self.gang.key, pending=pending, needed=len(pending))
-        demand = finish(demand_of(self.snapshot.usage, self.snapshot.storage, members))
-        return self.reservations.apply(self.gang, demand, now)
+        demand = finish(demand_of(self.cache.usage, self.cache.filters, members))
+        return self.reservations.request(self.gang, demand, now)
 
     def grant(self, now):
         while self.reservations.wanted(now):
             finish(self.reservations.grant(now))
 
     def reserved(self):
-        holds = self.holds.by_owner.values()
-        return [each.pod.metadata.name for hold in holds for each in hold.places]
+        kept = self.nominator.by_owner.values()
+        return [each.pod.metadata.name for nomination in kept for each in nomination.places]
 
 
 def test_a_lone_pod_waits_anew_after_an_expiry_although_its_message_is_rewritten():
     async def expire():
         scene = Scene([pod("big", 8)])
-        scene.turn(ELIGIBLE)
+        scene.cycle(ELIGIBLE)
         scene.grant(ELIGIBLE)
-        expiry = scene.turn(ELIGIBLE)
-        scene.turn(expiry)
+        expiry = scene.cycle(ELIGIBLE)
+        scene.cycle(expiry)
 
         scene.gang.put(scene.pods[0], expiry)
 
-        assert scene.turn(expiry + 2) == expiry + SETTINGS.reserve_after
+        assert scene.cycle(expiry + 2) == expiry + SETTINGS.reserve_after
 
     asyncio.run(expire())
 
@@ -79,12 +79,12 @@ def test_a_gang_with_a_claim_gets_its_reservation_after_the_cluster_has_grown():
         "StorageClass", "late", provisioner="csi", volumeBindingMode="WaitForFirstConsumer"
     )
     data = thing(CLAIM, "data", metadata={"namespace": "team"}, spec=claim_spec("late"))
-    scene.snapshot.on_storage(None, msgspec.convert(late, StorageClass))
-    scene.snapshot.on_storage(None, msgspec.convert(data, Claim))
-    scene.turn(ELIGIBLE)
+    scene.cache.on_filter_object(*scene.cache.filters, None, msgspec.convert(late, StorageClass))
+    scene.cache.on_filter_object(*scene.cache.filters, None, msgspec.convert(data, Claim))
+    scene.cycle(ELIGIBLE)
 
     for index in range(10):
-        scene.snapshot.on_node(f"cpu{index}", NodeInfo.of(node(gpus=0), 0))
+        scene.cache.on_node(f"cpu{index}", NodeInfo.of(node(gpus=0), 0))
     scene.grant(ELIGIBLE)
 
     assert scene.reserved() == ["big"]
@@ -92,12 +92,12 @@ def test_a_gang_with_a_claim_gets_its_reservation_after_the_cluster_has_grown():
 
 def test_room_is_not_reserved_for_a_member_that_left_after_the_gang_had_applied():
     scene = Scene(gang("train", [4, 4]))
-    scene.turn(ELIGIBLE)
+    scene.cycle(ELIGIBLE)
     scene.gang.drop("train-1")
     scene.gang.version += 1
 
     scene.grant(ELIGIBLE)
-    scene.turn(ELIGIBLE)
+    scene.cycle(ELIGIBLE)
     scene.grant(ELIGIBLE)
 
     assert scene.reserved() == ["train-0"]
@@ -109,11 +109,11 @@ def test_refreshes_do_not_pile_up_behind_a_busy_scheduler():
             apply(*arguments)
 
     waiting, lone = UnschedulableGangs(), Scene([pod("lone")]).gang
-    waiting.add(lone, None, sociable=False, claims=False)
-    refreshing = Flusher(Prompt(), waiting)
+    waiting.add(lone, NoRoom())
+    flusher = Flusher(Prompt(), waiting)
 
     for _ in range(3):
-        refreshing.note_change()
+        flusher.note_change()
 
-    assert refreshing.pop() is lone
-    assert not refreshing
+    assert flusher.pop() is lone
+    assert not flusher

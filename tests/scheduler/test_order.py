@@ -134,7 +134,7 @@ def test_failed_trials_leave_no_trace_on_later_decisions(cluster):
     add_nodes(cluster, 2, 8)
     busy = create(api, [foreign("busy", "n0")])
     for index in range(5):
-        hopeless = create(api, gang(f"trial{index}", [4, 3, 3, 2, 2, 2]))
+        hopeless = create(api, gang(f"simulation{index}", [4, 3, 3, 2, 2, 2]))
         waiting(api, hopeless, "5 of 6 pods fit")
         kit.delete(api, hopeless)
     kit.delete(api, busy)

@@ -8,7 +8,7 @@ from regang.api.gang import Phase
 from regang.groups import membership
 from regang.kube.meta import Meta
 from regang_controller.controllers.podgroup.counts import PodGroupCounts
-from regang_controller.scheduler.declarations import PodGroup
+from regang_controller.scheduler.sources.pod_group import PodGroup
 from tests.builders import step_pod
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, foreign, pod, set_phase, waiting

@@ -178,15 +178,3 @@ def test_a_gang_goes_from_its_reservation_to_waiting_for_its_volumes(tuned):
     waiting(api, lone, reason="WaitingForVolumes")
     provision(api, "data", late)
     bound(api, lone)
-
-
-def test_a_reservation_expires_and_the_pods_it_held_back_run(tuned):
-    api = tuned.api
-    tuned.regang.start(flags=[*FLAGS, "--reserve-for=3"])
-    add_nodes(tuned, 2)
-    create(api, [foreign("blocker", "n0")])
-    waiting(api, create(api, gang("train", [1, 1])), RESERVED)
-    small = create(api, [pod("small")])
-
-    assert HELD_BACK in kit.event(api, "FailedScheduling", *small)
-    assert bound(api, small) == ["n1"]

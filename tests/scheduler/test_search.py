@@ -12,7 +12,7 @@ from regang_controller.scheduler.placement.pod_sets import Topology
 from regang_controller.scheduler.placement.search import Outcome
 from tests.builders import node
 from tests.scheduler.kit import add_nodes, create, gang, name_of, pod, waiting
-from tests.scheduler.planner import plan, snapshot_of, trial_of
+from tests.scheduler.planner import cache_of, plan, simulation_of
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 HOST = "kubernetes.io/hostname"
@@ -71,13 +71,13 @@ def test_a_placement_is_found_whenever_one_exists(
             )
         )
 
-    snapshot = snapshot_of([machine(i, g, c, rack=rack) for i, (g, c, rack) in enumerate(machines)])
+    cache = cache_of([machine(i, g, c, rack=rack) for i, (g, c, rack) in enumerate(machines)])
     pods = [
         pod(f"p{i}", gpus, requests={"cpu": str(cpu)}, nodeSelector=rack and {"rack": rack})
         for i, (gpus, cpu, rack) in enumerate(members)
     ]
     found = plan(
-        snapshot,
+        cache,
         pods,
         needed=needed,
         required={"p0"} if first_is_required else (),
@@ -113,11 +113,11 @@ def placeable_one_by_one(nodes, placed, waiting, seen):
     if not waiting or state in seen:
         return not waiting
     seen.add(state)
-    snapshot = snapshot_of(nodes, placed)
+    cache = cache_of(nodes, placed)
     for each in waiting:
         rest = [other for other in waiting if other is not each]
-        for row in trial_of(snapshot, [each]).fits[0].feasible().nonzero()[0]:
-            there = each | {"spec": each["spec"] | {"nodeName": snapshot.table.names[row]}}
+        for row in simulation_of(cache, [each]).fits[0].feasible().nonzero()[0]:
+            there = each | {"spec": each["spec"] | {"nodeName": cache.table.names[row]}}
             if placeable_one_by_one(nodes, [*placed, there], rest, seen):
                 return True
     return False
@@ -136,10 +136,10 @@ roles = st.tuples(
 @given(
     machines=st.lists(st.tuples(st.integers(1, 4), st.sampled_from("ab")), min_size=2, max_size=4),
     members=st.lists(st.tuples(roles, st.integers(1, 2)), min_size=1, max_size=2),
-    resident=st.none() | roles,
+    neighbour=st.none() | roles,
 )
 def test_members_that_constrain_each_other_are_placed_whenever_some_order_allows(
-    machines, members, resident
+    machines, members, neighbour
 ):
     nodes = [machine(i, gpus, rack=rack) for i, (gpus, rack) in enumerate(machines)]
     pods = [
@@ -147,11 +147,11 @@ def test_members_that_constrain_each_other_are_placed_whenever_some_order_allows
         for i, (role, copies) in enumerate(members)
         for copy in range(copies)
     ]
-    there = [constrained("there", *resident)] if resident else []
+    there = [constrained("there", *neighbour)] if neighbour else []
     for each in there:
         each["spec"]["nodeName"] = "n0"
 
-    found = plan(snapshot_of(nodes, there), pods)
+    found = plan(cache_of(nodes, there), pods)
 
     assert found is not Outcome.GAVE_UP
     assert (found is not Outcome.NO_ROOM) == placeable_one_by_one(nodes, there, pods, set())
@@ -166,10 +166,10 @@ def test_members_that_constrain_each_other_are_placed_whenever_some_order_allows
     ],
 )
 def test_the_order_of_members_never_defeats_a_mixed_gang(free, gpus, expected):
-    snapshot = snapshot_of([machine(i, count) for i, count in enumerate(free)])
+    cache = cache_of([machine(i, count) for i, count in enumerate(free)])
     for order in set(itertools.permutations(gpus)):
         pods = gang("mixed", order)
-        assert loads(plan(snapshot, pods), pods) == expected
+        assert loads(plan(cache, pods), pods) == expected
 
 
 @pytest.mark.parametrize("nodes", [3, 6, 12])
@@ -183,7 +183,7 @@ def test_a_gang_that_fills_every_gpu_is_placed(nodes):
         ]
         pods = gang("exact", gpus)
 
-        found = plan(snapshot_of([machine(i, size) for i, size in enumerate(sizes)]), pods)
+        found = plan(cache_of([machine(i, size) for i, size in enumerate(sizes)]), pods)
 
         assert Counter(map(sum, loads(found, pods))) == Counter(sizes)
 
@@ -193,10 +193,10 @@ def test_a_large_gang_that_cannot_fit_is_proved_so_without_giving_up(rule):
     nodes = [machine(i, 8 if i else 0, rack=f"r{i % 4}") for i in range(100)]
     size, key = (201, "rack") if rule == "near" else (100, HOST)
     pods = [constrained(f"p{i}", "x", 1, rule, "x", key) for i in range(size)]
-    snapshot = snapshot_of(nodes)
+    cache = cache_of(nodes)
 
-    assert plan(snapshot, pods) is Outcome.NO_ROOM
-    assert len(plan(snapshot, pods[1:])) == size - 1
+    assert plan(cache, pods) is Outcome.NO_ROOM
+    assert len(plan(cache, pods[1:])) == size - 1
 
 
 def hard_case():
@@ -217,8 +217,8 @@ def test_a_gang_is_told_when_the_search_gave_up(cluster):
 
 def test_the_search_gives_up_on_a_hard_case_and_leaves_no_trace():
     gpus, sizes = hard_case()
-    snapshot = snapshot_of([machine(i, size) for i, size in enumerate(sizes)])
+    cache = cache_of([machine(i, size) for i, size in enumerate(sizes)])
 
-    assert plan(snapshot, gang("hard", gpus)) is Outcome.GAVE_UP
-    assert not snapshot.usage.marked(None)
-    assert snapshot.usage.free("nvidia.com/gpu")[:20].tolist() == sizes
+    assert plan(cache, gang("hard", gpus)) is Outcome.GAVE_UP
+    assert not cache.usage.marked(None)
+    assert cache.usage.free("nvidia.com/gpu")[:20].tolist() == sizes

@@ -1,1 +1,1 @@
-"""The gang scheduler. Planning is pure; the loop does the I/O."""
+"""The gang scheduler. `scheduler.py` has its loop, `cycle.py` decides, and `applier.py` acts."""

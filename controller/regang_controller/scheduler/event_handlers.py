@@ -1,92 +1,127 @@
-"""The scheduler's view of the API server: what it watches, and what it passes on."""
+"""Applies each change in the cluster to the caches, and activates the gangs affected."""
 
-import contextlib
-import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
 
-from regang.api.health_tier import health_tier
-from regang.api.resources import GANGS, Resource
-from regang.kube.cache import Cache
-from regang.kube.meta import Object
-from regang.kube.nodes import Node
+from regang.groups.membership import GangKey, Source, scheduling_key
 from regang.kube.pods import Pod
-from regang_controller.context import Context
+from regang_controller.scheduler.applier import Applier
 from regang_controller.scheduler.cache.node_table import NodeInfo
-from regang_controller.scheduler.declarations import POD_GROUPS, GangRecord, PodGroup
-from regang_controller.scheduler.filters.volumes import types
-from regang_controller.scheduler.preemption.victims import DisruptionBudget
-from regang_controller.scheduler.state import State
-from regang_controller.scheduler.writers.volume_binder import CLAIMS, VOLUMES
-
-_STORAGE_API = "storage.k8s.io/v1"
-# In the order in which they refer to each other.
-_STORAGE: dict[Resource, type[Object]] = {
-    Resource(_STORAGE_API, "StorageClass", "storageclasses"): types.StorageClass,
-    VOLUMES: types.Volume,
-    CLAIMS: types.Claim,
-    Resource(_STORAGE_API, "CSINode", "csinodes"): types.CsiNode,
-    Resource(_STORAGE_API, "CSIDriver", "csidrivers"): types.Driver,
-    Resource(_STORAGE_API, "CSIStorageCapacity", "csistoragecapacities"): types.Capacity,
-    Resource(_STORAGE_API, "VolumeAttachment", "volumeattachments"): types.VolumeAttachment,
-}
-_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
+from regang_controller.scheduler.queue.queue import SchedulingQueue
+from regang_controller.scheduler.sources.labels import GangRecord
+from regang_controller.scheduler.sources.pod_group import PodGroup
+from regang_controller.scheduler.view import View
+from regang_controller.scheduler.writers.writers import Writers
 
 
 class EventHandlers:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        client = context.client
-        self._storage = [Cache(client, kind.path(), into) for kind, into in _STORAGE.items()]
-        self._budgets = Cache(client, _BUDGETS.path(), DisruptionBudget)
-        self._gangs = Cache(client, GANGS.path(), GangRecord)
-        self.groups = {
-            source: Cache(client, kind.path(), PodGroup) for source, kind in POD_GROUPS.items()
-        }
-        self.caches: list[Cache[Any]] = [
-            *self._storage,
-            self._budgets,
-            self._gangs,
-            *self.groups.values(),
-        ]
-        """Those that only the leader needs."""
+    """Has one handler for each kind of object. The event queue calls them between cycles."""
 
-    @contextlib.contextmanager
-    def feeding(self, state: State) -> Iterator[None]:
-        context, cache, post = self._context, state.cache, state.event_queue.post
-        feeds: list[tuple[Cache[Any], Any]] = [
-            (context.nodes, functools.partial(_on_node, state, {})),
-            (context.namespaces, functools.partial(post, cache.on_namespace)),
-            (self._budgets, functools.partial(post, cache.on_budget)),
-            *((informer, functools.partial(post, cache.on_storage)) for informer in self._storage),
-            *(
-                (informer, functools.partial(post, state.on_group, source))
-                for source, informer in self.groups.items()
-            ),
-            (self._gangs, functools.partial(post, state.on_record)),
-            (context.pods, functools.partial(_on_pod, state)),
-        ]
-        with contextlib.ExitStack() as subscriptions:
-            for informer, handler in feeds:
-                subscriptions.enter_context(informer.subscribe(handler))
-            yield
+    def __init__(
+        self,
+        view: View,
+        queue: SchedulingQueue,
+        writers: Writers,
+        applier: Applier,
+        clock: Callable[[], float],
+    ) -> None:
+        self._view = view
+        self._gangs = view.gangs
+        self._queue = queue
+        self._writers = writers
+        self._applier = applier
+        self._clock = clock
+
+    def on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        view, pod = self._view, new or old
+        assert pod is not None
+        uid = pod.metadata.uid
+        assumed = uid in view.cache.pod_infos and old is not None and not old.spec.node_name
+        view.cache.on_pod(uid, new)
+        if new is None or new.finished:
+            self._writers.evictor.pending_evictions.pop(uid, None)
+            if view.foreign_pods and old and old.spec.node_name and not old.finished:
+                view.foreign_pods.note_room(old.spec.node_name, self._clock())
+        if self._gangs.is_ours(pod):
+            self._on_member(uid, old, new, assumed=assumed)
+            return
+        if pod.status.nominated_node_name or uid in view.nominator.by_owner:
+            view.nominator.on_foreign_pod(uid, new)
+        if view.foreign_pods.on_pod(uid, new):
+            for retry in self._queue.steered_retries:
+                self._queue.activate(retry)
+        for key in self._gangs.foreign_members.on_pod(old, new):
+            if (gang := self._gangs.by_key.get(key)) and gang.unbound:
+                self._queue.activate(gang)
+
+    def on_node(self, name: str, node_info: NodeInfo | None) -> None:
+        view = self._view
+        for gang in view.reservations.on_node(name):
+            self._queue.activate(gang)
+        if view.foreign_pods:
+            view.foreign_pods.note_room(name, self._clock())
+        view.cache.on_node(name, node_info)
+
+    def on_pod_group(self, source: Source, old: PodGroup | None, new: PodGroup | None) -> None:
+        group = new or old
+        assert group is not None
+        key = GangKey(group.metadata.namespace, source, group.metadata.name)
+        if new is None:
+            del self._gangs.pod_groups[key]
+        else:
+            self._gangs.pod_groups[key] = new
+        if (gang := self._gangs.by_key.get(key)) and not (old and new and old.spec == new.spec):
+            gang.version += 1
+            self._queue.activate(gang)
+
+    def on_gang_record(self, old: GangRecord | None, new: GangRecord | None) -> None:
+        """Notes a Gang's successes. They can wait for its next cycle, so nothing is activated."""
+        if old:
+            self._gangs.succeeded.pop(old.metadata.uid, None)
+        if new and new.status.succeeded_ranks:
+            self._gangs.succeeded[new.metadata.uid] = len(new.status.succeeded_ranks)
+
+    def _on_member(self, uid: str, old: Pod | None, new: Pod | None, *, assumed: bool) -> None:
+        gangs = self._gangs.by_key
+        key = scheduling_key(new) if new else None
+        if new and key and key.source is Source.ALONE and (new.spec.node_name or new.finished):
+            key = None
+        if old and (was := scheduling_key(old)) != key and (left := gangs.get(was)):
+            self._leave(left, uid)
+        if new is None or key is None:
+            return
+        if (gang := gangs.get(key)) is None:
+            gang = gangs[key] = PodGroupInfo(key, self._clock())
+        known = uid in gang.members
+        gang.put(new, self._clock())
+        if uid in self._view.pending_evictions:
+            gang.deactivate(uid)
+        if not (known and old and _same_state(old, new) and (assumed or old.spec == new.spec)):
+            self._changed(gang)
+        if known and not new.spec.node_name:
+            self._writers.status_updater.check(gang, new)
+
+    def _leave(self, gang: PodGroupInfo, uid: str) -> None:
+        gang.drop(uid)
+        if gang.members:
+            self._changed(gang)
+        else:
+            del self._gangs.by_key[gang.key]
+            self._queue.active.discard(gang)
+            self._applier.forget(gang)
+
+    def _changed(self, gang: PodGroupInfo) -> None:
+        gang.version += 1
+        reported = self._writers.status_updater.pending_reports
+        if gang.unbound or gang.partially_bound or gang in reported:
+            self._queue.activate(gang)
 
 
-def _on_node(state: State, known: dict[str, NodeInfo], old: Node | None, new: Node | None) -> None:
-    node = new or old
-    assert node is not None
-    name, node_info = node.metadata.name, new and NodeInfo.of(new, health_tier(new))
-    if known.pop(name, None) != node_info:
-        state.event_queue.post(state.on_node, name, node_info)
-        state.node_generation[name] = state.event_queue.posted
-    if node_info:
-        known[name] = node_info
-
-
-def _on_pod(state: State, old: Pod | None, new: Pod | None) -> None:
-    state.event_queue.post(state.on_pod, old, new)
-    if new is None or not (node := new.spec.node_name) or (old and old.spec.node_name):
-        return
-    assumed = state.cache.pod_infos.get(new.metadata.uid)
-    if assumed is None or state.cache.table.names[assumed.row] != node:
-        state.node_generation[node] = state.event_queue.posted
+def _same_state(old: Pod, new: Pod) -> bool:
+    """Whether the update leaves alone all that a cycle reads of the pod, apart from its spec."""
+    was, now = old.metadata, new.metadata
+    if old.finished != new.finished or was.deletion_timestamp != now.deletion_timestamp:
+        return False
+    return bool(new.spec.node_name) or (
+        was.labels == now.labels and was.annotations == now.annotations
+    )

@@ -1,4 +1,4 @@
-"""Changes wait here while a plan is being made, so that the plan may pause at any point."""
+"""Holds changes back while a cycle runs, so that the cycle can pause at any point."""
 
 import asyncio
 import logging
@@ -18,11 +18,13 @@ _SLICE = 0.001
 
 
 class EventQueue:
+    """Queues handler calls for the scheduler's loop, and paces that loop's work."""
+
     def __init__(self) -> None:
         self._queue: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
-        self._bell = asyncio.Event()
+        self._woken = asyncio.Event()
         self._slice_ends = 0.0
-        self.ring = self._bell.set
+        self.wake = self._woken.set
         self.posted = 0
         self.absorbed = 0
 
@@ -32,17 +34,18 @@ class EventQueue:
     def post(self, apply: Callable[..., None], *arguments: Any) -> None:
         self._queue.append((apply, arguments))
         self.posted += 1
-        self._bell.set()
+        self._woken.set()
 
     def post_later(
         self, seconds: float, apply: Callable[..., None], *arguments: Any
     ) -> asyncio.TimerHandle:
-        # A little late, since a timer may ring before the wall clock agrees that it is time.
+        # A little late, since a timer may fire before the wall clock agrees that it is time.
         return asyncio.get_running_loop().call_later(
             max(seconds, 0) + 0.005, self.post, apply, *arguments
         )
 
     def absorb(self) -> Pausable[None]:
+        """Calls the handlers that have been posted so far."""
         for _ in range(len(self._queue)):
             apply, arguments = self._queue.popleft()
             self.absorbed += 1
@@ -54,8 +57,8 @@ class EventQueue:
 
     async def wait(self) -> None:
         if not self._queue:
-            self._bell.clear()
-            await self._bell.wait()
+            self._woken.clear()
+            await self._woken.wait()
             self._slice_ends = time.perf_counter() + _SLICE
 
     async def paced(self, steps: Pausable[T]) -> T:

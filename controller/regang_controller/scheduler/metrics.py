@@ -7,7 +7,7 @@ ENDED = Counter("regang_pods_ended", "Pods that the scheduler ended, by reason."
 WAITING = Gauge("regang_gangs_waiting", "Gangs and lone pods that are waiting to be bound.")
 LONGEST_WAIT = Gauge("regang_gang_longest_wait_seconds", "How long the oldest of them has waited.")
 RESERVED = Gauge("regang_reserved_pods", "Pods for which a reservation keeps room.")
-TURNS = Histogram(
+CYCLE_SECONDS = Histogram(
     "regang_scheduling_seconds",
     "The time taken to decide on one gang.",
     buckets=(0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5),

@@ -1,6 +1,6 @@
 """Long computations are generators that yield wherever they may be paused."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -15,3 +15,17 @@ def finish(steps: Pausable[T]) -> T:
     except StopIteration as end:
         result: T = end.value
         return result
+
+
+def with_cleanup(work: Pausable[T], cleanup: Callable[[], Pausable[object]]) -> Pausable[T]:
+    """Runs the work and then the cleanup, even if the work raises.
+
+    This stands in for a `with` block, whose exit could not pause.
+    """
+    try:
+        result = yield from work
+    except Exception:
+        finish(cleanup())
+        raise
+    yield from cleanup()
+    return result

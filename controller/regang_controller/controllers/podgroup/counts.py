@@ -7,14 +7,16 @@ from regang.api.gang import Phase
 from regang.groups.phase import Counts
 from regang.kube.pods import Pod
 from regang.verdict import has_succeeded
-from regang_controller.scheduler.cache.pod_group_info import controller_of
-from regang_controller.scheduler.declarations import PodGroup
+from regang_controller.scheduler.cache.members import CurrentRun, controller_of, is_live
+from regang_controller.scheduler.sources.pod_group import PodGroup
 
 # A Job waits up to six minutes before it replaces a failed pod.
 _REPLACED_WITHIN = 400.0
 
 
 class PodGroupCounts:
+    """Counts one PodGroup's pods by state, including those that have been deleted."""
+
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}
         self.replaceable_until = 0.0
@@ -34,7 +36,7 @@ class PodGroupCounts:
         before = self.pods.get(pod.metadata.uid)
         self.pods[pod.metadata.uid] = pod
         if pod.finished and not (before and before.finished):
-            phase = _ending(pod)
+            phase = _final_phase(pod)
             self._ended[phase] += 1
             self._unrecorded[phase] += before is not None
             self._last_owner = controller_of(pod)
@@ -42,21 +44,24 @@ class PodGroupCounts:
                 self.replaceable_until = now + _REPLACED_WITHIN
 
     def live(self) -> list[Pod]:
-        pods = self.pods.values()
-        return [pod for pod in pods if not pod.finished and not pod.metadata.deletion_timestamp]
+        return list(filter(is_live, self.pods.values()))
 
     def read(self, group: PodGroup, recorded: Phase, now: float) -> tuple[Counts, Phase]:
-        """The counts, and the phase that they may not go back on."""
+        """Returns the counts, and the phase from which the next one is decided."""
         record = Counter(Succeeded=group.status.succeeded, Failed=group.status.failed)
         if self._group != group.metadata.uid:
             if self._group:
-                self._ended = Counter(_ending(p) for p in self.pods.values() if p.finished)
+                self._ended = Counter(_final_phase(p) for p in self.pods.values() if p.finished)
             else:
                 record += self._unrecorded
             self._group = group.metadata.uid
             self._ended |= record
         live = self.live()
-        if recorded is Phase.SUCCEEDED and self._is_new_run(live):
+        if (
+            recorded is Phase.SUCCEEDED
+            and live
+            and not CurrentRun(live).continues(self._last_owner)
+        ):
             recorded = Phase.PENDING
             if self._rerun_at != group.metadata.resource_version:
                 self._rerun_at = group.metadata.resource_version
@@ -76,12 +81,6 @@ class PodGroupCounts:
         evicted = recorded is Phase.RUNNING and not (running or counts.succeeded)
         return counts, Phase.SCHEDULING if revived or evicted else recorded
 
-    def _is_new_run(self, live: list[Pod]) -> bool:
-        """The tail of a Job with more completions than parallelism is none."""
-        return bool(live) and not (
-            self._last_owner and self._last_owner in map(controller_of, live)
-        )
 
-
-def _ending(pod: Pod) -> str:
+def _final_phase(pod: Pod) -> str:
     return "Succeeded" if has_succeeded(pod) else "Failed"

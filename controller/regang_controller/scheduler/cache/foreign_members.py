@@ -7,6 +7,8 @@ from regang.kube.pods import Pod
 
 
 class ForeignMembers:
+    """Counts, for each gang, the members that another scheduler is to place."""
+
     def __init__(self) -> None:
         self._counts: Counter[GangKey] = Counter()
 

@@ -21,6 +21,8 @@ _DERIVED = 512
 
 
 class Taint(NamedTuple):
+    """A node's taint, in a form that can be hashed."""
+
     key: str
     value: str
     effect: str
@@ -94,6 +96,8 @@ class Column:
 
 
 class NodeTable:
+    """Gives each node a row, and keeps each property of the nodes as an array."""
+
     def __init__(self) -> None:
         self.size = 0
         """The length of every column, spare rows included."""
@@ -109,7 +113,7 @@ class NodeTable:
         self._derived: dict[Hashable, Any] = {}
 
     def row(self, name: str) -> int:
-        """A pod may name a node that we have yet to see, or that has gone."""
+        """Returns the node's row, adding one if a pod names a node that we do not have."""
         if (row := self.rows.get(name)) is None:
             if not self._spare:
                 self._grow()
@@ -118,7 +122,7 @@ class NodeTable:
         return row
 
     def release(self, row: int) -> None:
-        """For the row of an absent node, once nothing is on it."""
+        """Frees the row of an absent node for reuse. Nothing may be on it."""
         del self.rows[self.names[row]]
         self.names[row] = ""
         self._spare.append(row)
@@ -180,6 +184,7 @@ class NodeTable:
 
 
 def widened(column: NDArray[Any], size: int) -> NDArray[Any]:
+    """Returns the column, padded with zeros to that size."""
     return np.concatenate([column, np.zeros(size - len(column), column.dtype)])
 
 

@@ -23,11 +23,14 @@ _TALLIES = 512
 _BETWEEN_PAUSES = 256
 
 
-class Attachment(msgspec.Struct, frozen=True):
-    """No tuple, since as a mark it must never equal a label."""
+class Allocation(msgspec.Struct, frozen=True):
+    """One item from a pool that a node has a limited number of. Pods on the node may share it.
 
-    driver: str
-    volume: str
+    It is a struct and not a tuple, so that as a mark it can never equal a label's key and value.
+    """
+
+    pool: str
+    name: str
 
 
 class PodInfo(msgspec.Struct, eq=False, gc=False):
@@ -37,12 +40,14 @@ class PodInfo(msgspec.Struct, eq=False, gc=False):
     row: int
     footprint: Footprint
     marks: tuple[Hashable, ...] = ()
-    """Anything else by which a filter may look for it, such as a claim that it uses."""
-    attachments: tuple[Attachment, ...] = ()
+    """Anything else by which a filter may look for it, such as an object that it uses."""
+    allocations: tuple[Allocation, ...] = ()
     nominee: bool = False
 
 
 class Among(Enum):
+    """Says which pods a query counts: all, all but nominees, those not leaving, or nominees."""
+
     ALL = auto()
     PLACED = auto()
     STAYING = auto()
@@ -50,13 +55,15 @@ class Among(Enum):
 
 
 class Selected(NamedTuple):
-    """The residents that are in all of these selections."""
+    """A query for the pods that are in all of these selections."""
 
     selections: tuple[Selection, ...]
     among: Among
 
 
 class Marked(NamedTuple):
+    """A query for the pods that have this mark."""
+
     mark: Hashable
 
 
@@ -64,15 +71,18 @@ Query = Selected | Marked
 
 
 class NodeUsage:
+    """Holds the pods on each node, and answers how much is free and how many pods match."""
+
     def __init__(self, table: NodeTable, namespaces: dict[str, dict[str, str]]) -> None:
         self.table = table
         self.namespaces = namespaces
         self.on: defaultdict[int, dict[PodInfo, None]] = defaultdict(dict)
         self.priorities: Counter[int] = Counter()
         self.nominees: dict[PodInfo, None] = {}
-        self._attached: defaultdict[Attachment, Counter[int]] = defaultdict(Counter)
+        self._pinned: Counter[int] = Counter()
+        self._users: defaultdict[Allocation, Counter[int]] = defaultdict(Counter)
         self._size = table.size
-        self._attached_by_driver: dict[str, Counts] = {}
+        self._allocated: dict[str, Counts] = {}
         self._used: dict[str, dict[int | None, Counts]] = {}
         self._marked: dict[Hashable, dict[PodInfo, None]] = {}
         self._repelling: dict[Hashable, dict[Term, None]] = {}
@@ -104,33 +114,33 @@ class NodeUsage:
             del self.nominees[pod_info]
         self._count(pod_info, marks, -1)
 
-    def reset_to(self, pod_infos: Collection[PodInfo]) -> None:
-        present = set(self.marked(None))
-        for pod_info in present.difference(pod_infos):
-            self.remove(pod_info)
-        for pod_info in pod_infos:
-            if pod_info not in present:
-                self.add(pod_info)
+    def pin(self, allocation: Allocation, row: int) -> None:
+        """Counts an allocation on a node whether or not a pod there holds it, until `unpin`."""
+        self._allocate(allocation, row, 1)
+        self._pinned[row] += 1
 
-    def attach(self, attachment: Attachment, row: int, change: int) -> None:
-        """A volume counts once on a node, however many pods there use it."""
-        users = self._attached[attachment]
-        before = users[row] > 0
-        users[row] += change
-        self.attached_count(attachment.driver)[row] += (users[row] > 0) - before
-        if not users[row]:
-            del users[row]
-            if not users:
-                del self._attached[attachment]
+    def unpin(self, allocation: Allocation, row: int) -> None:
+        self._allocate(allocation, row, -1)
+        self._pinned[row] -= 1
+        self.release_if_unused(row)
 
-    def attached_count(self, driver: str) -> Counts:
+    def release_if_unused(self, row: int) -> None:
+        """Gives back the row of a node that is gone, once nothing refers to it."""
+        if not (self.table.present[row] or self.on[row] or self._pinned[row]):
+            self.table.release(row)
+
+    def allocated(self, pool: str) -> Counts:
+        """Returns how many distinct items of the pool are in use on each node."""
         self._follow_table()
-        if driver not in self._attached_by_driver:
-            self._attached_by_driver[driver] = np.zeros(self._size, np.int64)
-        return self._attached_by_driver[driver]
+        if pool not in self._allocated:
+            self._allocated[pool] = np.zeros(self._size, np.int64)
+        return self._allocated[pool]
 
     def free(self, resource: str, counting_from: int | None = None) -> Counts:
-        """With `counting_from`, only pods of at least that priority count, and no nominees."""
+        """Returns each node's free amount.
+
+        `counting_from` ignores nominees and lower priorities.
+        """
         if (allocatable := self.table.allocatable.get(resource)) is None:
             return np.zeros(self.table.size, np.int64)
         self._follow_table()
@@ -140,6 +150,7 @@ class NodeUsage:
         return allocatable - used
 
     def prepare_usage(self, resources: Iterable[str], counting_from: int | None) -> Pausable[None]:
+        """Builds, with pauses, the totals that `free` reads."""
         self._follow_table()
         for resource in resources:
             if resource not in self.table.allocatable:
@@ -155,11 +166,11 @@ class NodeUsage:
             self._used.setdefault(resource, {})[counting_from] = np.array(used).astype(np.int64)
 
     def marked(self, mark: Hashable) -> Collection[PodInfo]:
-        """Every resident has the mark None."""
+        """Returns the pods that have the mark. Every pod has the mark None."""
         return self._marked.get(mark, ())
 
     def tally(self, query: Query) -> Counts:
-        """How many such residents each node has."""
+        """Returns how many pods on each node match the query."""
         self._follow_table()
         if query not in self._tallies:
             finish(self.prepare_tally(query))
@@ -167,6 +178,7 @@ class NodeUsage:
         return self._tallies_by_mark[self._tallies[query]][query]
 
     def prepare_tally(self, query: Query) -> Pausable[None]:
+        """Builds, with pauses, the counts that `tally` returns."""
         self._follow_table()
         if query in self._tallies:
             return
@@ -190,6 +202,7 @@ class NodeUsage:
         return found
 
     def answers(self, pod_info: PodInfo, query: Query) -> bool:
+        """Whether the pod matches the query."""
         if isinstance(query, Marked):
             return pod_info in self.marked(query.mark) or query.mark in _marks_of(pod_info)
         meta, among = pod_info.pod.metadata, query.among
@@ -200,12 +213,12 @@ class NodeUsage:
         return all(each.matches(meta, self.namespaces) for each in query.selections)
 
     def forget_tallies(self) -> None:
-        """For when a namespace's labels change, and with them what a selection holds."""
+        """Drops all tallies, which a change to a namespace's labels makes wrong."""
         self._tallies.clear()
         self._tallies_by_mark.clear()
 
     def repelling(self, pod: Meta) -> tuple[Term, ...]:
-        """The residents' anti-affinity terms that select this pod."""
+        """Returns the placed pods' anti-affinity terms that select this pod."""
         if not self._repelling:
             return ()
         return tuple(
@@ -214,6 +227,16 @@ class NodeUsage:
             for term in self._repelling.get(mark, ())
             if term.selection.matches(pod, self.namespaces)
         )
+
+    def _allocate(self, allocation: Allocation, row: int, change: int) -> None:
+        users = self._users[allocation]
+        before = users[row] > 0
+        users[row] += change
+        self.allocated(allocation.pool)[row] += (users[row] > 0) - before
+        if not users[row]:
+            del users[row]
+            if not users:
+                del self._users[allocation]
 
     def _rarest_mark(self, query: Query) -> Hashable:
         if isinstance(query, Marked):
@@ -233,8 +256,8 @@ class NodeUsage:
                 for counting_from, used in columns.items():
                     if counting_from is None or _counts_from(pod_info, counting_from):
                         used[row] += change * amount
-        for attachment in pod_info.attachments:
-            self.attach(attachment, row, change)
+        for allocation in pod_info.allocations:
+            self._allocate(allocation, row, change)
         if self._tallies:
             for mark in marks:
                 for query, counts in self._tallies_by_mark.get(mark, {}).items():
@@ -244,7 +267,7 @@ class NodeUsage:
     def _follow_table(self) -> None:
         if self._size != self.table.size:
             self._size = self.table.size
-            totals: list[dict] = [self._attached_by_driver, *self._used.values()]  # type: ignore[type-arg]
+            totals: list[dict] = [self._allocated, *self._used.values()]  # type: ignore[type-arg]
             for columns in (*totals, *self._tallies_by_mark.values()):
                 columns.update({key: widened(each, self._size) for key, each in columns.items()})
 
@@ -255,7 +278,7 @@ def _marks_of(pod_info: PodInfo) -> Collection[Hashable]:
     if not (footprint.ports or footprint.anti_affinity or pod_info.marks):
         return marks
     ports = [mark for port in footprint.ports for mark in (port, port[:2])]
-    return {*marks, *ports, *footprint.anti_affinity, *pod_info.marks, *pod_info.attachments}
+    return {*marks, *ports, *footprint.anti_affinity, *pod_info.marks, *pod_info.allocations}
 
 
 def _counts_from(pod_info: PodInfo, priority: int | None) -> bool:

@@ -3,25 +3,33 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import TypeVar
 
 import msgspec
 
 from regang.kube.pods import Pod
 from regang_controller.scheduler.cache.cache import SchedulerCache
 from regang_controller.scheduler.cache.node_usage import PodInfo
-from regang_controller.scheduler.pausable import Pausable
+from regang_controller.scheduler.pausable import Pausable, with_cleanup
+
+T = TypeVar("T")
 
 
 class Purpose(Enum):
-    NOMINATION = auto()
+    """Says why room is kept."""
+
+    PREEMPTION = auto()
     """Victims are draining, for a gang of ours or for another scheduler's pod."""
-    VOLUMES = auto()
+    PRE_BIND = auto()
+    """The gang fits, and waits for a filter's writes to take effect."""
     RESERVATION = auto()
     """Room is kept as it comes free, for a gang that has waited long or is half bound."""
 
 
 @dataclass(eq=False, frozen=True)
 class Nomination:
+    """The room that is kept for one owner: a gang, a reservation, or a foreign pod."""
+
     purpose: Purpose
     priority: int
     places: list[PodInfo]
@@ -35,22 +43,19 @@ class Nomination:
         nominees = [msgspec.structs.replace(each, nominee=True) for each in places]
         return cls(purpose, priority, nominees, backfill_by)
 
-    def outline(self) -> set[tuple[str, int]]:
+    def uids_and_rows(self) -> set[tuple[str, int]]:
         return {(each.pod.metadata.uid, each.row) for each in self.places}
 
 
 class Nominator:
+    """Counts nominated pods as if they were on their nodes, so that nobody takes their room."""
+
     def __init__(self, cache: SchedulerCache) -> None:
         self._cache = cache
         self.by_owner: dict[Hashable, Nomination] = {}
-        self._lifted: list[PodInfo] = []
-        self._put_off: list[tuple[Hashable, Nomination | None]] = []
 
     def put(self, owner: Hashable, nomination: Nomination | None) -> None:
-        """While some are lifted, this takes effect at `restore`."""
-        if self._lifted:
-            self._put_off.append((owner, nomination))
-            return
+        """Sets the room that is kept for the owner, or with None gives it back."""
         if self.by_owner.get(owner) is nomination:
             return
         old = self.by_owner.pop(owner, None)
@@ -61,29 +66,43 @@ class Nominator:
         if old:
             for pod_info in old.places:
                 self._cache.usage.remove(pod_info)
-                self._cache.tidy(pod_info.row)
-            if not nomination or old.outline() - nomination.outline():
+                self._cache.usage.release_if_unused(pod_info.row)
+            if not nomination or old.uids_and_rows() - nomination.uids_and_rows():
                 self._cache.changes.freed = True
 
     def on_foreign_pod(self, uid: str, pod: Pod | None) -> None:
-        """To take the room that another scheduler has cleared would make it evict again."""
+        """Keeps room for another scheduler's nominated pod, so it need not evict again."""
         nomination = None
         if pod and pod.awaits_node and (node := pod.status.nominated_node_name):
             place = self._cache.pod_info_for(pod, node)
-            nomination = Nomination.of(Purpose.NOMINATION, pod.spec.priority, [place])
+            nomination = Nomination.of(Purpose.PREEMPTION, pod.spec.priority, [place])
         self.put(uid, nomination)
 
-    def lift(self, gives_way: Callable[[Hashable, Nomination], bool]) -> Pausable[None]:
-        """Takes those holds out of the occupancy, until `restore`."""
-        for owner, nomination in self.by_owner.items():
-            for pod_info in nomination.places if gives_way(owner, nomination) else ():
-                self._cache.usage.remove(pod_info)
-                self._lifted.append(pod_info)
+    def is_preempting(self, owner: Hashable) -> bool:
+        """Whether the owner's room is being cleared by preemption."""
+        nomination = self.by_owner.get(owner)
+        return nomination is not None and nomination.purpose is Purpose.PREEMPTION
+
+    def without(
+        self, gives_way: Callable[[Hashable, Nomination], bool], work: Pausable[T]
+    ) -> Pausable[T]:
+        """Runs the work as if the nominations that give way did not exist, then restores them."""
+        if not self.by_owner:
+            return work
+        usage = self._cache.usage
+        lifted: list[PodInfo] = []
+
+        def lift_and_work() -> Pausable[T]:
+            for owner, nomination in self.by_owner.items():
+                for pod_info in nomination.places if gives_way(owner, nomination) else ():
+                    usage.remove(pod_info)
+                    lifted.append(pod_info)
+                    yield
+            return (yield from work)
+
+        def restore() -> Pausable[None]:
+            while lifted:
+                usage.add(lifted.pop())
                 yield
 
-    def restore(self) -> Pausable[None]:
-        while self._lifted:
-            self._cache.usage.add(self._lifted.pop())
-            yield
-        while self._put_off:
-            self.put(*self._put_off.pop(0))
+        return with_cleanup(lift_and_work(), restore)

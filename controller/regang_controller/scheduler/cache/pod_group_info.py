@@ -10,16 +10,22 @@ from regang.groups.membership import GangKey, Source
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
 from regang.verdict import has_succeeded
-from regang_controller.scheduler.declarations import LARGEST_GANG, Declaration, role_of
+from regang_controller.scheduler.cache.members import CurrentRun, controller_of, is_live
+from regang_controller.scheduler.sources.declaration import LARGEST_GANG, Declaration
+from regang_controller.scheduler.sources.volcano import role_of
 
 
 class Success(NamedTuple):
+    """Records when a member succeeded, with its controller's uid and its role."""
+
     at: str
     owner: str
     role: str
 
 
 class BindFailure(NamedTuple):
+    """Records the API server's refusals to bind one pod, and when to try again."""
+
     text: str
     count: int  # type: ignore[assignment]
     retry_at: float
@@ -27,6 +33,8 @@ class BindFailure(NamedTuple):
 
 
 class MemberCounts(NamedTuple):
+    """A gang's members, sorted by how far they have got."""
+
     bound: list[Pod]
     pending: list[Pod]
     """Those that may be bound now."""
@@ -38,6 +46,8 @@ class MemberCounts(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class PodGroupInfo:
+    """All that the scheduler remembers about one gang between its cycles."""
+
     key: GangKey
     seen_at: float
     since: float = 0.0
@@ -62,7 +72,7 @@ class PodGroupInfo:
     partial_since: float | None = None
     refusals: dict[str, BindFailure] = field(default_factory=dict)
     provisioning_failed_on: tuple[str, ...] = ()
-    """The nodes for which a provisioner could not make one of its volumes."""
+    """The nodes for which a filter's writes before the bind failed."""
     reserved_at: float | None = None
     yielding: dict[int, float] | None = None
     """By row: since when it has had room there, but left the first move to other schedulers."""
@@ -73,9 +83,10 @@ class PodGroupInfo:
         return "" if self.key.source is Source.ALONE else f"gang {self.key.name}: "
 
     def put(self, pod: Pod, now: float) -> None:
+        """Takes in a new or changed member."""
         meta = pod.metadata
         self.members.add(meta.uid)
-        if pod.finished or meta.deletion_timestamp:
+        if not is_live(pod):
             self.deactivate(meta.uid)
             if has_succeeded(pod):
                 self._note_success(pod)
@@ -96,10 +107,12 @@ class PodGroupInfo:
         self.deactivate(uid)
 
     def deactivate(self, uid: str) -> None:
+        """Stops counting a member that has ended or is about to."""
         if (pod := self.active.pop(uid, None)) and not pod.spec.node_name:
             self.unbound -= 1
 
     def member_counts(self, declared: Declaration, placed: Container[str]) -> MemberCounts:
+        """Sorts the members, and works out how many more must be bound."""
         self.minimum = declared.minimum
         bound, pending, gated = [], [], 0
         for uid, pod in self.active.items():
@@ -117,6 +130,12 @@ class PodGroupInfo:
         if bound and 0 < len(pending) < short and not gated and self._replacing(bound, pending):
             short = len(pending)
         return MemberCounts(bound, pending, gated, done, short)
+
+    def track_partial_binding(self, counts: MemberCounts, now: float) -> None:
+        """Notes since when the gang has had some pods bound, but fewer than its minimum."""
+        partial = bool(counts.bound and counts.short > 0 and (self.unbound or self.partially_bound))
+        self.partial_since = (self.partial_since or now) if partial else None
+        self.partially_bound &= partial
 
     def _note_unbound(self, pod: Pod, now: float, *, known: bool) -> None:
         created = pod.metadata.creation_timestamp
@@ -140,7 +159,7 @@ class PodGroupInfo:
             self.earlier_runs.update(self.successes)
 
     def _successes_that_count(self, minimum: int) -> list[Success]:
-        """A name may be used for run after run, and each must start whole."""
+        """Returns this run's successes. An earlier run's do not count."""
         if not self.successes:
             return []
         first = min(pod.metadata.creation_timestamp or "" for pod in self.active.values())
@@ -151,13 +170,12 @@ class PodGroupInfo:
         ]
         if len(before) >= minimum:
             self.earlier_runs.update(before)
-        # The tail of a Job with more completions than parallelism is no new run.
-        owners = set(map(controller_of, self.active.values())) - {""}
+        run = CurrentRun(self.active.values())
         return [
             success
             for name, success in self.successes.items()
             if name not in self.earlier_runs
-            or (success.owner in owners and len(self.active) < minimum)
+            or (run.continues(success.owner) and len(self.active) < minimum)
         ]
 
     def _replacing(self, bound: list[Pod], pending: list[Pod]) -> bool:
@@ -171,7 +189,3 @@ class PodGroupInfo:
             and len(self.members) == len(self.active)
             and all((pod.metadata.creation_timestamp or "") > started for pod in pending)
         )
-
-
-def controller_of(pod: Pod) -> str:
-    return next((ref.uid for ref in pod.metadata.owner_references if ref.controller), "")

@@ -15,6 +15,8 @@ NamespaceLabels = Mapping[str, Mapping[str, str]]
 
 @dataclass(frozen=True, slots=True)
 class Selection:
+    """A set of pods, named by their labels and namespaces."""
+
     identity: bytes
     selector: LabelSelector | None = field(compare=False)
     """None selects no pod."""
@@ -51,6 +53,8 @@ class Selection:
 
 
 class Term(NamedTuple):
+    """An affinity term: a set of pods, and the node label that says what is near them."""
+
     selection: Selection
     topology_key: str
 

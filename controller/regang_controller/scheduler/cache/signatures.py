@@ -1,4 +1,4 @@
-"""A pod reduced to what decides its place. Pods that are alike share one shape, built once."""
+"""Reduces a pod to what decides its place. Pods that are alike share one signature."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class HostPort(NamedTuple):
+    """A port that a pod opens on its node."""
+
     protocol: str
     port: int
     address: str
@@ -43,12 +45,16 @@ class NodeRules:
 
 
 class SpreadRule(NamedTuple):
+    """A topology spread constraint that must hold, with the pods that it counts."""
+
     selection: Selection
     constraint: Spread
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PodSignature:
+    """Everything in a pod's spec that the built-in checks read."""
+
     footprint: Footprint
     rules: NodeRules
     pod_affinity: tuple[Term, ...]
@@ -140,6 +146,7 @@ _shapes = _Memo(_build_shape)
 
 
 def footprint_of(pod: Pod) -> Footprint:
+    """Returns what the pod takes on its node, allowing for a resize."""
     status = pod.status
     if not (status.container_statuses or status.init_container_statuses or status.resources):
         return _footprints.get(pod)
@@ -151,7 +158,7 @@ def footprint_of(pod: Pod) -> Footprint:
 
 
 def signature_of(pod: Pod) -> PodSignature:
-    """For a pod that is not yet on a node."""
+    """Returns the signature of a pod that is not yet on a node."""
     spec, spreads = pod.spec, pod.spec.topology_spread_constraints
     own = [pod.metadata.labels.get(key) for each in spreads for key in each.match_label_keys]
     return _shapes.get(pod, spec.node_selector, spec.tolerations, spreads, own)

@@ -18,6 +18,8 @@ _SOFT_TAINT_COST = 1000
 
 @dataclass(frozen=True)
 class NodeFit:
+    """The result of one set of node rules on every node."""
+
     checks: tuple[Check, ...]
     allowed: Mask
     selected: Mask
@@ -27,12 +29,14 @@ class NodeFit:
 
 
 def node_fit(table: NodeTable, rules: NodeRules) -> NodeFit:
+    """Evaluates the rules on every node. The result is kept until a node changes."""
     return table.derived(rules, lambda: _evaluate(table, rules))
 
 
 def untolerated(
     taints: Iterable[Taint] | None, tolerations: tuple[Toleration, ...], *, soft: bool = False
 ) -> list[Taint]:
+    """Returns the hard taints, or with `soft` the soft ones, that are not tolerated."""
     return [
         taint
         for taint in taints or ()
@@ -42,6 +46,7 @@ def untolerated(
 
 
 def matching(table: NodeTable, selector: NodeSelector) -> Mask:
+    """Returns the nodes that the selector matches."""
     matched = np.zeros(table.size, np.bool_)
     for term in selector.node_selector_terms:
         matched |= _matching_term(table, term)

@@ -20,25 +20,25 @@ from regang_controller.scheduler.filters.reasons import Blocker, Check, Kind
 
 
 def queries(signature: PodSignature, repelled_by: tuple[Term, ...]) -> list[Query]:
-    """Every question that the filters below ask for this shape."""
+    """Lists every tally that the checks below read for this signature."""
     asked: list[Query] = [query for port in signature.footprint.ports for query in _clashing(port)]
     asked += [Selected((term.selection,), Among.ALL) for term in signature.footprint.anti_affinity]
     asked += map(Marked, repelled_by)
     asked += [Selected((rule.selection,), Among.STAYING) for rule in signature.spreads]
     if signature.pod_affinity:
-        asked.append(attracting(signature))
+        asked.append(affinity_query(signature))
     return asked
 
 
-def attracting(signature: PodSignature) -> Selected:
-    """Only a pod that matches all of the terms counts for any of them."""
+def affinity_query(signature: PodSignature) -> Selected:
+    """Returns the query for pods that match all the affinity terms, as only those count."""
     return Selected(tuple(term.selection for term in signature.pod_affinity), Among.PLACED)
 
 
 def exclusions(
     usage: NodeUsage, signature: PodSignature, repelled_by: tuple[Term, ...]
 ) -> Iterator[Check]:
-    """No further pod can turn one of these from failing to passing."""
+    """Checks host ports and anti-affinity, which no further pod can make pass."""
     for port in signature.footprint.ports:
         for query in _clashing(port):
             yield Blocker(Kind.PORT, f"{port.port}/{port.protocol}"), usage.tally(query) == 0
@@ -50,7 +50,8 @@ def exclusions(
 
 
 def affinity(usage: NodeUsage, signature: PodSignature, pod: Meta) -> Check:
-    table, query = usage.table, attracting(signature)
+    """Checks the pod's required affinity to other pods."""
+    table, query = usage.table, affinity_query(signature)
     near = [_in_domain(usage, query, term) > 0 for term in signature.pod_affinity]
     selects_itself = all(each.matches(pod, usage.namespaces) for each in query.selections)
     if selects_itself and not np.any(near):
@@ -60,6 +61,7 @@ def affinity(usage: NodeUsage, signature: PodSignature, pod: Meta) -> Check:
 
 
 def spread(usage: NodeUsage, signature: PodSignature, rule: SpreadRule, pod: Meta) -> Check:
+    """Checks one topology spread constraint."""
     constraint = rule.constraint
     column = usage.table.label(constraint.topology_key)
     counts, domains = spread_counts(usage, signature, rule)
@@ -98,12 +100,13 @@ def spread_counts(
 
 
 def counts_pods(rule: SpreadRule) -> bool:
-    """Unlike affinity, spread takes an empty selector to count nothing."""
+    """Whether the rule counts any pod. Unlike in affinity, an empty selector counts none."""
     selector = rule.selection.selector
     return selector is not None and bool(selector.match_labels or selector.match_expressions)
 
 
-def leaning(usage: NodeUsage, signature: PodSignature) -> Scores:
+def preference_cost(usage: NodeUsage, signature: PodSignature) -> Scores:
+    """Returns what the pod's preferred affinity and spread add to each node's cost."""
     cost = np.zeros(usage.table.size)
     for weight, term in signature.preferred_affinity:
         cost += weight * _in_domain(usage, Selected((term.selection,), Among.STAYING), term)

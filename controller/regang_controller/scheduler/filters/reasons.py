@@ -6,8 +6,12 @@ from typing import NamedTuple
 from regang_controller.scheduler.cache.node_table import Mask
 
 
-class Kind(Enum):
-    """What is said of one node, and of several."""
+class Reason(Enum):
+    """The base of every set of reasons. A value holds the words for one node, and for several."""
+
+
+class Kind(Reason):
+    """The reasons of the built-in checks."""
 
     QUARANTINED = "is quarantined", "are quarantined"
     CORDONED = "is cordoned", "are cordoned"
@@ -18,17 +22,6 @@ class Kind(Enum):
     )
     NO_TOPOLOGY = "lacks the topology label", "lack the topology label"
     OTHER_DOMAIN = "is outside the gang's domain", "are outside the gang's domain"
-    VOLUME_PLACE = "cannot reach a volume", "cannot reach a volume"
-    VOLUME_SUPPLY = "can get no volume for a claim", "can get no volume for a claim"
-    VOLUME_LIMIT = "can attach no more volumes", "can attach no more volumes"
-    VOLUME_IN_USE = (
-        "cannot mount a ReadWriteOncePod claim that another pod uses",
-        "cannot mount a ReadWriteOncePod claim that another pod uses",
-    )
-    VOLUME_SHARED = (
-        "would share a ReadWriteOnce claim across nodes",
-        "would share a ReadWriteOnce claim across nodes",
-    )
     RESOURCE = "has too {little} free {resource}", "have too {little} free {resource}"
     PORT = "has a host port in use", "have a host port in use"
     AFFINITY = "does not meet the pod affinity", "do not meet the pod affinity"
@@ -41,7 +34,9 @@ class Kind(Enum):
 
 
 class Blocker(NamedTuple):
-    kind: Kind
+    """One reason for which a node is ruled out."""
+
+    kind: Reason
     detail: str = ""
     """Always from the pod's own spec, so that it reveals nothing of anyone else's."""
 

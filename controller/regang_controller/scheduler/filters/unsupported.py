@@ -1,19 +1,7 @@
 """What a pod may require that this scheduler does not model, and so must never ignore."""
 
 from regang.kube.pods import Pod
-from regang.kube.podspec import Volume
-
-# Inline disks have rules of their own on sharing, and count toward attach limits.
-_INLINE_DISKS = {
-    "aws_elastic_block_store": "awsElasticBlockStore",
-    "azure_disk": "azureDisk",
-    "cinder": "cinder",
-    "gce_persistent_disk": "gcePersistentDisk",
-    "iscsi": "iscsi",
-    "portworx_volume": "portworxVolume",
-    "rbd": "rbd",
-    "vsphere_volume": "vsphereVolume",
-}
+from regang_controller.scheduler.filters.registry import FILTERS
 
 
 def unsupported_feature(pod: Pod) -> str | None:
@@ -32,11 +20,4 @@ def unsupported_feature(pod: Pod) -> str | None:
         for rule in container.restart_policy_rules:
             if rule.action != "Restart":
                 return f"the restart action {rule.action} (restartPolicyRules)"
-    return next(filter(None, map(_inline_disk, spec.volumes)), None)
-
-
-def _inline_disk(volume: Volume) -> str | None:
-    for attribute, field in _INLINE_DISKS.items():
-        if getattr(volume, attribute) is not None:
-            return f"an inline disk (spec.volumes[].{field})"
-    return None
+    return next(filter(None, (each.unsupported(pod) for each in FILTERS)), None)

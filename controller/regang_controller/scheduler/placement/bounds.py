@@ -1,4 +1,7 @@
-"""Quick proofs that a trial cannot be completed. Each is an upper bound, so none loses a plan."""
+"""Quick proofs that a simulation cannot be completed.
+
+Each is an upper bound, so none loses a plan.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +21,7 @@ _COMPARED_SIZES = 32
 
 
 def room(simulation: Simulation, fit: Fit) -> Counts:
-    """The most pods of the batch that each node could still take."""
+    """The most pods of the pod set that each node could still take."""
     signature, usage = fit.pod_set.signature, simulation.usage
     possible = fit.possible(simulation.within)
     if signature.pod_affinity and _affinity_only_narrows(simulation, fit):
@@ -26,17 +29,17 @@ def room(simulation: Simulation, fit: Fit) -> Counts:
     for rule in signature.spreads:
         possible &= usage.table.label(rule.constraint.topology_key).codes > 0
     most = 1 if signature.footprint.ports else simulation.left(fit)
-    return np.minimum(slots(usage, fit.requests), most) * possible
+    per_node: Counts = np.minimum(slots(usage, fit.requests), most) * possible
+    for constraint in fit.pod_set.constraints.values():
+        per_node = constraint.capacity(usage, per_node)
+    return per_node
 
 
 def ceiling(simulation: Simulation, fit: Fit, per_node: Counts) -> int:
-    """The most pods of the batch that the cluster could still take."""
+    """The most pods of the pod set that the cluster could still take."""
     pod_set, table = fit.pod_set, simulation.usage.table
     limits = [simulation.left(fit), per_node.sum()]
-    if pod_set.volumes.exclusive:
-        limits.append(1)
-    if pod_set.volumes.one_node:
-        limits.append(per_node.max())
+    limits += [each.limit(per_node) for each in pod_set.constraints.values()]
     for term in pod_set.signature.footprint.anti_affinity:
         if _selects(fit, term.selection):
             column = table.label(term.topology_key)
@@ -50,7 +53,7 @@ def ceiling(simulation: Simulation, fit: Fit, per_node: Counts) -> int:
 
 
 def hopeless(simulation: Simulation, open_fits: Sequence[Fit]) -> Pausable[bool]:
-    """Whether the pods left in these batches are sure to be too few to complete the trial."""
+    """Whether the pods left in these pod sets are sure to be too few to complete the simulation."""
     missing = simulation.demand.needed - len(simulation.placed)
     wanted: defaultdict[Requests, int] = defaultdict(int)
     certain: defaultdict[Requests, int] = defaultdict(int)

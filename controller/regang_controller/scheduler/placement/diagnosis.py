@@ -54,6 +54,8 @@ _LISTED = 6
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """How many of a gang's pods fit, and what keeps the next one off each node."""
+
     fitting: int
     nodes: str
     """A sentence that accounts for every node."""
@@ -63,15 +65,15 @@ class Diagnosis:
 def diagnose(simulation: Simulation) -> Pausable[Diagnosis]:
     """Places as many pods as it readily can, and asks each node why it cannot take the next."""
     topology = simulation.demand.topology
-    fences: list[Check] = []
+    topology_checks: list[Check] = []
     simulation.within = None
     if topology and topology.required:
         domains = yield from survey(simulation, topology.key)
         simulation.within = domains.roomiest()
-        fences.append((Blocker(Kind.NO_TOPOLOGY, topology.key), domains.codes > 0))
+        topology_checks.append((Blocker(Kind.NO_TOPOLOGY, topology.key), domains.codes > 0))
     yield from simulation.fill()
     stuck = next((fit for fit in simulation.fits if simulation.left(fit)), simulation.fits[0])
-    checks = [*fences, *stuck.checks()]
+    checks = [*topology_checks, *stuck.checks()]
     if topology and simulation.within is not None:
         checks.append((Blocker(Kind.OTHER_DOMAIN, topology.key), simulation.within))
     blocked = _first_failures(simulation.usage.table.present, checks)
@@ -112,7 +114,7 @@ def _clause(stuck: Fit, blocker: Blocker, nodes: Mask, alone: bool) -> str:
     elif blocker.kind is Kind.RESOURCE:
         needed = _quantity(resource, dict(stuck.requests)[resource])
         most = _quantity(resource, max(int(stuck.usage.free(resource)[nodes].max()), 0))
-        detail = f"{needed} needed, at most {most} free{_promised(stuck, resource, nodes)}"
+        detail = f"{needed} needed, at most {most} free{_reserved_note(stuck, resource, nodes)}"
     phrase = blocker.kind.value[count != 1].format(
         pods="the pod does" if alone else "the pods do",
         little="few" if is_device(resource) or resource == "pods" else "little",
@@ -121,7 +123,7 @@ def _clause(stuck: Fit, blocker: Blocker, nodes: Mask, alone: bool) -> str:
     return f"{count} {phrase}" + (f" ({detail})" if detail else "")
 
 
-def _promised(stuck: Fit, resource: str, nodes: Mask) -> str:
+def _reserved_note(stuck: Fit, resource: str, nodes: Mask) -> str:
     kept = any(
         nodes[nominee.row] and resource in dict(nominee.footprint.requests)
         for nominee in stuck.usage.nominees
@@ -147,7 +149,7 @@ def _quantity(resource: str, amount: int) -> str:
     if resource == "cpu":
         return f"{amount // 1000}" if amount % 1000 == 0 else f"{amount}m"
     if not is_device(resource) and resource != "pods":
-        for power, group in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
+        for power, unit in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
             if amount >= 2**power:
-                return f"{amount / 2**power:.5g}{group}"
+                return f"{amount / 2**power:.5g}{unit}"
     return str(amount)

@@ -1,4 +1,4 @@
-"""Which nodes can take a batch's next pod, and which of them is best."""
+"""Works out which nodes can take a pod set's next pod, and which of them is best."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,6 @@ from regang_controller.scheduler.cache.node_usage import NodeUsage
 from regang_controller.scheduler.filters import pod_filters
 from regang_controller.scheduler.filters.node_filters import node_fit
 from regang_controller.scheduler.filters.reasons import Blocker, Check, Kind
-from regang_controller.scheduler.filters.volumes import volume_filter
 from regang_controller.scheduler.placement.pod_sets import PodSet
 
 # A node's cost is a sum of tiers, each of which outweighs all that follow it.
@@ -29,7 +28,7 @@ def slots(usage: NodeUsage, requests: Requests, counting_from: int | None = None
 
 
 class Fit:
-    """The one copy of the filters: placing, searching and explaining all ask it."""
+    """Runs every check for one pod set. Placing, searching and explaining all use it."""
 
     def __init__(self, usage: NodeUsage, pod_set: PodSet) -> None:
         self.usage = usage
@@ -38,13 +37,13 @@ class Fit:
         self.requests = pod_set.signature.footprint.requests
 
     def checks(self) -> Iterator[Check]:
-        """In the order in which a node's first failure is reported."""
+        """Yields every check, in the order in which a node's first failure is reported."""
         yield from self.nodes.checks
-        yield from self._lasting(self.requests)
+        yield from self._order_independent(self.requests)
         yield from self._order_dependent()
 
     def feasible(self, within: Mask | None = None, room: Counts | None = None) -> Mask:
-        """`room` is `slots`, from a caller that keeps it current."""
+        """Returns the nodes that can take the next pod. `room` is `slots`, if the caller has it."""
         passes = self.possible(within, room)
         for _, mask in self._order_dependent():
             passes &= mask
@@ -55,19 +54,19 @@ class Fit:
         passes = self.nodes.allowed.copy() if within is None else self.nodes.allowed & within
         if room is not None:
             passes &= room > 0
-        for _, mask in self._lasting(self.requests if room is None else ()):
+        for _, mask in self._order_independent(self.requests if room is None else ()):
             passes &= mask
         return passes
 
     def cost(self) -> Scores:
-        """Failure here before, then health, then the pod's preferences, then a tight fit."""
+        """Ranks the nodes by earlier failures, then health, then preferences, then a tight fit."""
         usage, pod_set = self.usage, self.pod_set
         table, lead = usage.table, self.requests[0][0]
         cost = usage.free(lead) * (0.5 / (table.largest(lead) + 1))
         cost += self.static_cost()
         if pod_set.signature.preferred_affinity:
-            leaning = pod_filters.leaning(usage, pod_set.signature)
-            cost += np.clip(leaning, -_PREFERENCE_LIMIT, _PREFERENCE_LIMIT)
+            preference = pod_filters.preference_cost(usage, pod_set.signature)
+            cost += np.clip(preference, -_PREFERENCE_LIMIT, _PREFERENCE_LIMIT)
         return cost
 
     def static_cost(self) -> Scores:
@@ -89,10 +88,10 @@ class Fit:
                     static_cost[table.rows[name]] += order * _AVOIDED
         return static_cost
 
-    def _lasting(self, requests: Requests) -> Iterator[Check]:
+    def _order_independent(self, requests: Requests) -> Iterator[Check]:
         usage, pod_set = self.usage, self.pod_set
-        if pod_set.volumes is not volume_filter.NO_NEEDS:
-            yield from volume_filter.checks(usage, pod_set.volumes)
+        for constraint in pod_set.constraints.values():
+            yield from constraint.checks(usage)
         for name, amount in requests:
             yield Blocker(Kind.RESOURCE, name), usage.free(name) >= amount
         yield from pod_filters.exclusions(usage, pod_set.signature, pod_set.repelled_by)

@@ -7,7 +7,7 @@ from regang_controller.scheduler.placement.topology import survey
 
 
 def place(simulation: Simulation, budget: Budget) -> Pausable[Outcome]:
-    """If the gang fits, the trial holds its pods, and any beyond its minimum that fit too."""
+    """Places the whole gang. If it fits, the simulation holds it, with any extra pods that fit."""
     yield from simulation.prepare()
     simulation.within = None
     topology = simulation.demand.topology

@@ -25,6 +25,8 @@ _WORD = 2**64
 
 
 class Outcome(Enum):
+    """How an attempt to place a gang ended."""
+
     FITS = auto()
     NO_ROOM = auto()
     GAVE_UP = auto()
@@ -32,7 +34,7 @@ class Outcome(Enum):
 
 @dataclass
 class Budget:
-    """One unit is about one batch's filters on a small cluster."""
+    """Limits a search's work. One unit is about one pod set's checks on a small cluster."""
 
     left: float = 20_000
 
@@ -42,28 +44,28 @@ class Budget:
 
 
 def search(simulation: Simulation, budget: Budget) -> Pausable[Outcome]:
-    """Starts from an empty trial, and leaves it empty unless the gang fits."""
+    """Tries every arrangement. The simulation starts empty, and ends so unless the gang fits."""
     if (yield from bounds.hopeless(simulation, simulation.fits)):
         return Outcome.NO_ROOM
     if budget.left <= 0:
         return Outcome.GAVE_UP
-    likeness = _Likeness(simulation)
-    yield from likeness.prepare()
+    hashes = _NodeHashes(simulation)
+    yield from hashes.prepare()
     seen: set[tuple[int, ...]] = set()
-    stack = [_moves(simulation, likeness, 0)]
+    stack = [_moves(simulation, hashes, 0)]
     while stack:
         yield
         if (move := next(stack[-1], None)) is None:
             stack.pop()
             if stack:
-                likeness.shift(*simulation.take_back(), -1)
+                hashes.shift(*simulation.take_back(), -1)
             continue
         fit, row, first = move
-        likeness.shift(fit, row, 1)
+        hashes.shift(fit, row, 1)
         simulation.put(fit, row)
         if simulation.enough:
             return Outcome.FITS
-        state = (likeness.whole, first, *simulation.counts.values())
+        state = (hashes.whole, first, *simulation.counts.values())
         open_fits = (
             [] if state in seen else [f for f in simulation.fits[first:] if simulation.left(f)]
         )
@@ -72,35 +74,35 @@ def search(simulation: Simulation, budget: Budget) -> Pausable[Outcome]:
             yield from simulation.undo()
             return Outcome.GAVE_UP
         if not open_fits or (yield from bounds.hopeless(simulation, open_fits)):
-            likeness.shift(*simulation.take_back(), -1)
+            hashes.shift(*simulation.take_back(), -1)
         else:
-            stack.append(_moves(simulation, likeness, first))
+            stack.append(_moves(simulation, hashes, first))
     return Outcome.NO_ROOM
 
 
 def _moves(
-    simulation: Simulation, likeness: "_Likeness", first: int
+    simulation: Simulation, hashes: "_NodeHashes", first: int
 ) -> Iterator[tuple[Fit, int, int]]:
-    """Each way to place one more pod, with the first batch that is still open after it."""
+    """Each way to place one more pod, with the first pod set that is still open after it."""
     any_order = simulation.order_matters
     for index in range(first, len(simulation.fits)):
         fit = simulation.fits[index]
         if not simulation.left(fit):
             continue
-        for row in _distinct_nodes(simulation, likeness, fit):
+        for row in _distinct_nodes(simulation, hashes, fit):
             yield fit, row, 0 if any_order else index
         if fit.pod_set.required and not any_order:
             return
 
 
-def _distinct_nodes(simulation: Simulation, likeness: "_Likeness", fit: Fit) -> Iterator[int]:
+def _distinct_nodes(simulation: Simulation, hashes: "_NodeHashes", fit: Fit) -> Iterator[int]:
     costs = None
     row = _cheapest(simulation.costs(fit))
     while row is not None:
         yield row
         # Only now is an array kept: most levels of a deep search never come back for a second.
         costs = simulation.costs(fit) if costs is None else costs
-        costs[likeness.nodes == likeness.nodes[row]] = np.inf
+        costs[hashes.nodes == hashes.nodes[row]] = np.inf
         row = _cheapest(costs)
 
 
@@ -109,7 +111,7 @@ def _cheapest(costs: Scores) -> int | None:
     return None if costs[row] == np.inf else row
 
 
-class _Likeness:
+class _NodeHashes:
     """A 64-bit hash of all that the filters can see of each node, and one of the whole cluster."""
 
     def __init__(self, simulation: Simulation) -> None:
@@ -128,7 +130,7 @@ class _Likeness:
             if (
                 not pod_set.independent
                 or pod_set.repelled_by
-                or pod_set.volumes.marks
+                or pod_set.constraints
                 or simulation.order_matters
             ):
                 effect += _salt(index)
@@ -153,7 +155,7 @@ class _Likeness:
             codes = table.label(key).codes
             # A node that is a domain by itself is like any other such node.
             yield np.where((np.bincount(codes)[codes] == 1) & (codes > 0), -1, codes)
-        if pod_set.volumes.marks or (signature.spreads and usage.nominees):
+        if pod_set.constraints or (signature.spreads and usage.nominees):
             yield np.arange(table.size)
 
     def _mix(self, what: object, column: NDArray[Any]) -> None:

@@ -1,20 +1,24 @@
-"""A placement in the making. Its pods sit in the occupancy, so each counts against the next."""
+"""Tries out a placement. Its pods sit in `NodeUsage`, so that each counts against the next."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from regang_controller.scheduler.cache.node_table import Counts, Mask, Scores
 from regang_controller.scheduler.cache.node_usage import NodeUsage, PodInfo
-from regang_controller.scheduler.filters.volumes import wait_for_first_consumer
-from regang_controller.scheduler.pausable import Pausable
+from regang_controller.scheduler.pausable import Pausable, with_cleanup
 from regang_controller.scheduler.placement.fit import Fit, slots
 from regang_controller.scheduler.placement.pod_sets import Demand
+
+T = TypeVar("T")
 
 _PICKED_SINGLY = 16
 
 
 class Simulation:
+    """Puts one gang's pods on nodes, and can take them off again."""
+
     def __init__(self, usage: NodeUsage, demand: Demand) -> None:
         self.usage = usage
         self.demand = demand
@@ -26,6 +30,15 @@ class Simulation:
         self.bias: Scores | None = None
         """Added to each node's cost."""
         self._order: list[Fit] = []
+
+    def rolled_back(self, work: Pausable[T]) -> Pausable[T]:
+        """Runs the work, and then removes whatever it placed and did not commit."""
+        return with_cleanup(work, self.undo)
+
+    def commit(self) -> list[PodInfo]:
+        """Ends the simulation, and returns its pods. They keep their room in `NodeUsage`."""
+        placed, self.placed = self.placed, []
+        return placed
 
     def prepare(self) -> Pausable[None]:
         """Builds, with pauses, the totals that the filters would otherwise build in one go."""
@@ -41,18 +54,19 @@ class Simulation:
 
     @property
     def enough(self) -> bool:
+        """Whether the gang has its minimum, and all of its required pods."""
         return len(self.placed) >= self.demand.needed and not any(
             fit.pod_set.required and self.left(fit) for fit in self.fits
         )
 
     def put(self, fit: Fit, row: int) -> None:
-        pod_set, volumes = fit.pod_set, fit.pod_set.volumes
-        marks = volumes.marks
-        if volumes.offers:
-            for pick in wait_for_first_consumer.picks(self.usage, volumes.offers, row) or ():
-                marks += (pick, wait_for_first_consumer.Taken(pick.volume))
-        pod = pod_set.pods[self.counts[fit]]
-        pod_info = PodInfo(pod, row, pod_set.signature.footprint, marks, volumes.attachments)
+        pod_set = fit.pod_set
+        pod_info = PodInfo(pod_set.pods[self.counts[fit]], row, pod_set.signature.footprint)
+        if pod_set.constraints:
+            for constraint in pod_set.constraints.values():
+                held = constraint.reserve(self.usage, pod_info.pod, row)
+                pod_info.marks += held.marks
+                pod_info.allocations += held.allocations
         self.usage.add(pod_info)
         self.placed.append(pod_info)
         self.counts[fit] += 1
@@ -65,7 +79,7 @@ class Simulation:
         return fit, pod_info.row
 
     def undo(self) -> Pausable[list[tuple[Fit, int]]]:
-        """Returns the moves, which `redo` takes."""
+        """Removes every placed pod, and returns the moves that `redo` takes."""
         moves = []
         while self.placed:
             moves.append(self.take_back())
@@ -84,7 +98,7 @@ class Simulation:
             yield
 
     def costs(self, fit: Fit, room: Counts | None = None) -> Scores:
-        """Infinite where the next pod cannot go."""
+        """Returns each node's cost for the next pod, which is infinite where it cannot go."""
         cost = fit.cost()
         if self.bias is not None:
             cost += self.bias
@@ -106,6 +120,7 @@ class Simulation:
 
     @property
     def order_matters(self) -> bool:
+        """Whether placing one member can open a node to another."""
         return any(
             pod_set.signature.pod_affinity or pod_set.signature.spreads
             for pod_set in self.demand.pod_sets
@@ -137,7 +152,7 @@ class Simulation:
 
 
 def cheapest_first(costs: Scores) -> Iterator[int]:
-    """The rows of finite cost. It uses up the array."""
+    """Yields the rows of finite cost, cheapest first. It overwrites the array."""
     for _ in range(min(_PICKED_SINGLY, len(costs))):
         row = int(costs.argmin())
         if costs[row] == np.inf:

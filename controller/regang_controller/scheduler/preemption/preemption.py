@@ -14,7 +14,7 @@ import numpy as np
 
 from regang.groups.membership import is_required
 from regang_controller.scheduler.cache.node_usage import PodInfo
-from regang_controller.scheduler.pausable import Pausable
+from regang_controller.scheduler.pausable import Pausable, with_cleanup
 from regang_controller.scheduler.placement.fit import Fit, slots
 from regang_controller.scheduler.placement.place import place
 from regang_controller.scheduler.placement.search import Budget, Outcome
@@ -28,14 +28,16 @@ from regang_controller.scheduler.preemption.victims import (
 )
 
 _SHORTLIST = 100
-_COMPARED_UNITS = 24
+_COMPARED_GROUPS = 24
 _COMPARED_SETS = 2000
 
 
 @dataclass(frozen=True)
 class Eviction:
+    """The pods that must go for a gang to fit, and where it will then be."""
+
     moves: list[tuple[Fit, int]]
-    """Where the gang will go, for `Trial.redo`."""
+    """Where the gang will go, for `Simulation.redo`."""
     victims: list[PodInfo]
     leaving: list[PodInfo]
     """Pods in the way that are going already."""
@@ -46,7 +48,7 @@ def preempt(
     group_of: Callable[[PodInfo], VictimGroup | None],
     budgets: Mapping[str, Iterable[DisruptionBudget]],
 ) -> Pausable[Eviction | None]:
-    """For a gang that does not fit. It leaves the trial and the occupancy as it found them."""
+    """Chooses victims for a gang that does not fit. It leaves the simulation as it found it."""
     on_node = yield from _candidates(simulation, group_of, budgets)
     prices = {}
     for row, groups in on_node.items():
@@ -102,7 +104,9 @@ def _price(simulation: Simulation, row: int, groups: list[VictimGroup]) -> Cost:
 
     shift(usage.on[row], 1)
     taken = []
-    for group in sorted(groups, key=lambda each: (cost_of([each])[:2], -_yield(simulation, each))):
+    for group in sorted(
+        groups, key=lambda each: (cost_of([each])[:2], -_freed_per_pod(simulation, each))
+    ):
         if max(short.values()) <= 0:
             break
         taken.append(group)
@@ -110,14 +114,16 @@ def _price(simulation: Simulation, row: int, groups: list[VictimGroup]) -> Cost:
     return cost_of(taken)
 
 
-def _yield(simulation: Simulation, group: VictimGroup) -> float:
-    """How much of the gang's main resource each of the unit's pods frees."""
+def _freed_per_pod(simulation: Simulation, group: VictimGroup) -> float:
+    """How much of the gang's main resource each of the group's pods frees."""
     lead = simulation.fits[0].requests[0][0]
     freed = sum(dict(each.footprint.requests).get(lead, 0) for each in group.pod_infos)
     return freed / len(group.pod_infos)
 
 
 class _Chooser:
+    """Chooses the victims among the pods on a shortlist of nodes."""
+
     def __init__(
         self, simulation: Simulation, cheapest_nodes: dict[int, list[VictimGroup]]
     ) -> None:
@@ -138,6 +144,14 @@ class _Chooser:
         self._asked: dict[int, dict[str, int]] = {}
 
     def choose(self) -> Pausable[Eviction | None]:
+        return with_cleanup(self._choose(), self._roll_back)
+
+    def _roll_back(self) -> Pausable[None]:
+        yield from self._simulation.undo()
+        yield from self._remove_only([])
+        self._simulation.bias = None
+
+    def _choose(self) -> Pausable[Eviction | None]:
         self._simulation.bias = self._bias
         eviction = None
         yield from self._remove_only(self._rank)
@@ -152,13 +166,11 @@ class _Chooser:
             eviction = Eviction(
                 self._moves, [each for each in evicted if each in self._gone], leaving
             )
-        yield from self._remove_only([])
-        self._simulation.bias = None
         return eviction
 
     def _reprieve(self) -> Pausable[list[VictimGroup]]:
         def worth(group: VictimGroup) -> tuple[bool, int, int, int, float]:
-            freed = _yield(self._simulation, group)
+            freed = _freed_per_pod(self._simulation, group)
             return not group.leaving, group.priority, self._rank[group], group.size, -freed
 
         youngest_first = sorted(self._rank, key=lambda group: group.started, reverse=True)
@@ -176,7 +188,7 @@ class _Chooser:
         limit = cost_of(best)
         leaving = [group for group in self._rank if group.leaving]
         groups = [group for group in self._rank if not group.leaving and cost_of([group]) < limit]
-        groups = groups[:_COMPARED_UNITS]
+        groups = groups[:_COMPARED_GROUPS]
         sets: list[tuple[Cost, tuple[int, ...]]] = [(cost_of([]), ())]
         for _ in range(_COMPARED_SETS):
             if not sets or sets[0][0] >= limit or self._budget.left <= 0:
@@ -210,8 +222,8 @@ class _Chooser:
         """Puts them back, unless the gang would then have no place."""
         yield from self._restore(pod_infos)
         usage = self._usage
-        entangled = any(
-            each.attachments or any(usage.answers(each, query) for query in self._queries)
+        affects_checks = any(
+            each.allocations or any(usage.answers(each, query) for query in self._queries)
             for each in pod_infos
         )
         in_the_way = any(
@@ -219,7 +231,7 @@ class _Chooser:
             for row in {each.row for each in pod_infos}
             for name, amount in self._asked.get(row, {}).items()
         )
-        if not entangled and not in_the_way:
+        if not affects_checks and not in_the_way:
             return True
         if (self._budget.left > 0 or not in_the_way) and (yield from self._replan()):
             return True

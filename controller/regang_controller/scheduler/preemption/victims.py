@@ -14,15 +14,21 @@ from regang_controller.scheduler.cache.node_usage import PodInfo
 
 
 class DisruptionSpec(PartialStruct):
+    """A PodDisruptionBudget's spec."""
+
     selector: LabelSelector | None = None
 
 
 class DisruptionStatus(PartialStruct):
+    """A PodDisruptionBudget's status."""
+
     disruptions_allowed: int = 0
     disrupted_pods: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class DisruptionBudget(Object):
+    """A PodDisruptionBudget, which preemption breaks only as a last resort."""
+
     spec: DisruptionSpec = msgspec.field(default_factory=DisruptionSpec)
     status: DisruptionStatus = msgspec.field(default_factory=DisruptionStatus)
 
@@ -70,7 +76,7 @@ class VictimGroup:
 
 
 class Cost(NamedTuple):
-    """In kube-scheduler's order of importance."""
+    """The harm that a set of evictions does, in kube-scheduler's order of importance."""
 
     violations: int
     highest_priority: float
@@ -79,6 +85,7 @@ class Cost(NamedTuple):
 
 
 def cost_of(groups: Iterable[VictimGroup]) -> Cost:
+    """Returns the cost of evicting these groups. Those that are leaving anyway are free."""
     evicted = [group for group in groups if not group.leaving]
     budgets = [budget for group in evicted for budget in group.budgets]
     allowed = {budget.key: budget.status.disruptions_allowed for budget in budgets}
@@ -92,7 +99,7 @@ def cost_of(groups: Iterable[VictimGroup]) -> Cost:
 
 
 def over_budget(cheapest_first: Iterable[VictimGroup]) -> set[VictimGroup]:
-    """Those that would find their budget spent by the ones before them."""
+    """Returns the groups whose disruption budget is spent by the ones before them."""
     drawn: Counter[tuple[str, str]] = Counter()
     over = set()
     for group in cheapest_first:

@@ -12,9 +12,11 @@ _DELAY = 0.5
 
 
 class Flusher:
-    def __init__(self, event_queue: EventQueue, waiting: UnschedulableGangs) -> None:
+    """Lists unschedulable gangs for another cycle, a while after the cluster has changed."""
+
+    def __init__(self, event_queue: EventQueue, unschedulable: UnschedulableGangs) -> None:
         self._event_queue = event_queue
-        self._waiting = waiting
+        self._unschedulable = unschedulable
         self._timed: set[str] = set()
         self._due: OrderedDict[PodGroupInfo, None] = OrderedDict()
 
@@ -22,15 +24,15 @@ class Flusher:
         return bool(self._due)
 
     def note_change(self) -> None:
-        for namespace in self._waiting.by_namespace.keys() - self._timed:
+        for namespace in self._unschedulable.by_namespace.keys() - self._timed:
             self._timed.add(namespace)
-            pods = sum(gang.unbound for gang in self._waiting.by_namespace[namespace])
-            self._event_queue.post_later(_DELAY + _DELAY_PER_POD * pods, self._ring, namespace)
+            pods = sum(gang.unbound for gang in self._unschedulable.by_namespace[namespace])
+            self._event_queue.post_later(_DELAY + _DELAY_PER_POD * pods, self._on_timer, namespace)
 
     def pop(self) -> PodGroupInfo | None:
         gang, _ = self._due.popitem(last=False)
-        return gang if gang in self._waiting.gangs else None
+        return gang if gang in self._unschedulable.gangs else None
 
-    def _ring(self, namespace: str) -> None:
+    def _on_timer(self, namespace: str) -> None:
         self._timed.discard(namespace)
-        self._due.update(self._waiting.by_namespace.get(namespace, {}))
+        self._due.update(self._unschedulable.by_namespace.get(namespace, {}))

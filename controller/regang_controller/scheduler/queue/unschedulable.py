@@ -43,6 +43,7 @@ class Shortage(NamedTuple):
 
 
 def shortage_of(cache: SchedulerCache, demand: Demand) -> Pausable[Shortage | None]:
+    """Looks for a simple proof that the gang cannot fit, even by preemption."""
     outranks = min(cache.usage.priorities, default=demand.priority) < demand.priority
     counting_from = demand.priority if demand.may_preempt and outranks else EVERY_PRIORITY
     spare = sum(len(pod_set.pods) for pod_set in demand.pod_sets) - demand.needed
@@ -62,32 +63,44 @@ def shortage_of(cache: SchedulerCache, demand: Demand) -> Pausable[Shortage | No
     return found
 
 
+class NoRoom(NamedTuple):
+    """Says which changes could help a gang that did not fit."""
+
+    shortage: Shortage | None = None
+    """If set, only enough room for it helps, and the other fields do not count."""
+    depends_on_pods: bool = False
+    """A pod's arrival may help, through affinity or spread."""
+    filter_names: frozenset[str] = frozenset()
+    """A change to an object that one of these filters watches may help."""
+
+
 class UnschedulableGangs:
+    """Holds the gangs that wait for a change, indexed by what could help each."""
+
     def __init__(self) -> None:
         self.gangs: dict[PodGroupInfo, Shortage | None] = {}
         self.by_namespace: dict[str, dict[PodGroupInfo, None]] = {}
         self._short: dict[bool, dict[Slot, dict[PodGroupInfo, int]]] = {False: {}, True: {}}
         self._unproven: dict[PodGroupInfo, None] = {}
         self._depend_on_pods: dict[PodGroupInfo, None] = {}
-        self._with_claims: dict[PodGroupInfo, None] = {}
+        self._by_filter: defaultdict[str, dict[PodGroupInfo, None]] = defaultdict(dict)
 
-    def add(
-        self, gang: PodGroupInfo, shortage: Shortage | None, *, depends_on_pods: bool, claims: bool
-    ) -> None:
-        """`sociable` gangs may be helped by a pod's arrival, through affinity or spread."""
+    def add(self, gang: PodGroupInfo, no_room: NoRoom) -> None:
+        shortage = no_room.shortage
         self.gangs[gang] = shortage
         self.by_namespace.setdefault(gang.key.namespace, {})[gang] = None
         if shortage:
             self._short[shortage.unresolvable].setdefault(shortage.slot, {})[gang] = shortage.wanted
             return
         self._unproven[gang] = None
-        if depends_on_pods:
+        if no_room.depends_on_pods:
             self._depend_on_pods[gang] = None
-        if claims:
-            self._with_claims[gang] = None
+        for name in no_room.filter_names:
+            self._by_filter[name][gang] = None
 
-    def add_for_claims(self, gang: PodGroupInfo) -> None:
-        self.gangs[gang] = self._with_claims[gang] = None
+    def add_for_filter(self, gang: PodGroupInfo, name: str) -> None:
+        """Adds a gang that only a change to one of that filter's objects can help."""
+        self.gangs[gang] = self._by_filter[name][gang] = None
 
     def discard(self, gang: PodGroupInfo) -> None:
         if gang not in self.gangs:
@@ -101,13 +114,14 @@ class UnschedulableGangs:
             del alike[shortage.slot][gang]
             if not alike[shortage.slot]:
                 del alike[shortage.slot]
-        for group in (self._unproven, self._depend_on_pods, self._with_claims):
+        for group in (self._unproven, self._depend_on_pods, *self._by_filter.values()):
             group.pop(gang, None)
 
     def helped_by(self, changes: Changes, cache: SchedulerCache) -> Pausable[list[PodGroupInfo]]:
+        """Returns the gangs that may fit after those changes."""
         helped: dict[PodGroupInfo, None] = {}
-        if changes.storage:
-            helped |= self._with_claims
+        for name in sorted(changes.filters):
+            helped |= self._by_filter[name]
         if changes.arrived:
             helped |= self._depend_on_pods
         if changes.freed or changes.nodes:

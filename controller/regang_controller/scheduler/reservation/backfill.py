@@ -10,7 +10,7 @@ from regang_controller.scheduler.cache.node_table import Mask
 from regang_controller.scheduler.cache.node_usage import NodeUsage, PodInfo
 from regang_controller.scheduler.filters import pod_filters
 from regang_controller.scheduler.filters.node_filters import node_fit
-from regang_controller.scheduler.pausable import Pausable
+from regang_controller.scheduler.pausable import Pausable, with_cleanup
 from regang_controller.scheduler.placement.fit import slots
 from regang_controller.scheduler.placement.place import place
 from regang_controller.scheduler.placement.pod_sets import Demand
@@ -28,30 +28,40 @@ def room_to_reserve(
 ) -> Pausable[list[PodInfo]]:
     """The gang's places on the nodes that are closest to being free; none if it could never fit.
 
-    `floor` holds the permanent pods alone. The gang cannot wait for those `staying` to end either.
+    `daemon_only` holds the permanent pods alone. The pods that are `staying` will not end either.
     """
     companions = dict.fromkeys(each for each in staying if not is_permanent(each.pod))
     for pod_set in demand.pod_sets:
         if pod_set.signature.pod_affinity:
-            found = yield from usage.find(pod_filters.attracting(pod_set.signature))
+            found = yield from usage.find(pod_filters.affinity_query(pod_set.signature))
             companions |= dict.fromkeys(each for each in found if not is_permanent(each.pod))
-    for pod_info in companions:
-        daemon_only.add(pod_info)
-        yield
     simulation = Simulation(daemon_only, demand)
-    simulation.bias = np.zeros(daemon_only.table.size)
+    added: list[PodInfo] = []
+
+    def plan() -> Pausable[list[PodInfo]]:
+        for pod_info in companions:
+            daemon_only.add(pod_info)
+            added.append(pod_info)
+            yield
+        return (yield from simulation.rolled_back(_closest_to_free(usage, simulation)))
+
+    def remove_companions() -> Pausable[None]:
+        for pod_info in added:
+            daemon_only.remove(pod_info)
+            yield
+
+    return (yield from with_cleanup(plan(), remove_companions))
+
+
+def _closest_to_free(usage: NodeUsage, simulation: Simulation) -> Pausable[list[PodInfo]]:
+    simulation.bias = np.zeros(usage.table.size)
     for name, amount in simulation.fits[0].requests:
         lacking = np.clip(amount - usage.free(name), 0, amount) / amount
         simulation.bias = np.maximum(simulation.bias, np.ceil(1000 * lacking))
-    places: list[PodInfo] = []
-    if (yield from place(simulation, Budget(2000))) is Outcome.FITS:
-        yield from simulation.redo((yield from simulation.trim()))
-        places = list(simulation.placed)
-        yield from simulation.undo()
-    for pod_info in companions:
-        daemon_only.remove(pod_info)
-        yield
-    return places
+    if (yield from place(simulation, Budget(2000))) is not Outcome.FITS:
+        return []
+    yield from simulation.redo((yield from simulation.trim()))
+    return list(simulation.placed)
 
 
 def usable(daemon_only: NodeUsage, demand: Demand) -> Pausable[Mask]:
@@ -86,6 +96,7 @@ def expected_start(usage: NodeUsage, places: Sequence[PodInfo], now: float, gues
 
 
 def end_in_time(pods: Iterable[Pod], now: float, by: float) -> bool:
+    """Whether every one of the pods has a deadline that ends it by that time."""
     return all((_deadline(pod, now) or float("inf")) <= by for pod in pods)
 
 

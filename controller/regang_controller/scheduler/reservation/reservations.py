@@ -32,6 +32,8 @@ _PAUSE = 1.0
 
 @dataclass(eq=False, frozen=True)
 class Reservation:
+    """The nodes on which room is kept for one gang, and until when."""
+
     gang: PodGroupInfo
     version: int
     priority: int
@@ -40,6 +42,8 @@ class Reservation:
 
 
 class Reservations:
+    """Grants, keeps and ends the reservations of gangs that have waited long."""
+
     def __init__(
         self,
         cache: SchedulerCache,
@@ -55,12 +59,12 @@ class Reservations:
         self._passed_over: dict[PodGroupInfo, None] = {}
         """Candidates again once a reservation ends."""
         self._demands: dict[PodGroupInfo, tuple[Demand, int]] = {}
-        """With the gang's version when it applied."""
+        """With the gang's version when it asked."""
         self._held: dict[PodGroupInfo, Reservation] = {}
         self._paused_until = 0.0
 
-    def apply(self, gang: PodGroupInfo, demand: Demand, now: float) -> float | None:
-        """For a gang that does not fit, but could. Returns when to apply again."""
+    def request(self, gang: PodGroupInfo, demand: Demand, now: float) -> float | None:
+        """Asks for a reservation for a gang that could fit. Returns when to ask again."""
         if reservation := self._held.get(gang):
             return reservation.expires
         if now < (eligible := gang.since + self._settings.reserve_after):
@@ -70,8 +74,8 @@ class Reservations:
         return None
 
     def review(self, gang: PodGroupInfo, now: float) -> None:
-        """Before each of the gang's turns."""
-        self._forget_application(gang)
+        """Ends the gang's reservation if it has expired or the gang has changed."""
+        self._forget_request(gang)
         expired = (
             gang.reserved_at is not None and now >= gang.reserved_at + self._settings.reserve_for
         )
@@ -80,17 +84,17 @@ class Reservations:
         if expired:
             gang.since, gang.reserved_at = now, None
             self._paused_until = now + _PAUSE
-            self._event_queue.post_later(_PAUSE, self._event_queue.ring)
+            self._event_queue.post_later(_PAUSE, self._event_queue.wake)
 
     def withdraw(self, gang: PodGroupInfo) -> None:
-        self._forget_application(gang)
+        self._forget_request(gang)
         if gang in self._held:
             self._release(gang)
 
     def on_node(self, name: str) -> list[PodGroupInfo]:
         """The gangs whose reservations must be made again, since they include that node.
 
-        Each is released in its gang's own turn, so that no younger gang applies ahead of it.
+        Each is released in its gang's own cycle, so that no younger gang asks ahead of it.
         """
         gangs = [gang for gang, held in self._held.items() if name in held.nodes]
         for gang in gangs:
@@ -105,7 +109,7 @@ class Reservations:
         pods: Sequence[Pod],
         now: float,
     ) -> bool:
-        """A retry that we steered here never waits for what kube-scheduler would ignore."""
+        """Whether the gang may use a reservation's room. A steered retry always may."""
         return (
             owner is self._held.get(gang)
             or gang.partial_since is not None
@@ -114,6 +118,7 @@ class Reservations:
         )
 
     def note(self, gang: PodGroupInfo) -> str:
+        """Returns the sentence about its reservation for the gang's message, if it has one."""
         if reservation := self._held.get(gang):
             count = len(reservation.nodes)
             until = timestamp(reservation.expires)
@@ -121,6 +126,7 @@ class Reservations:
         return ""
 
     def wanted(self, now: float) -> bool:
+        """Whether `grant` has a candidate to consider."""
         return bool(self._candidates) and now >= self._paused_until
 
     def grant(self, now: float) -> Pausable[PodGroupInfo | None]:
@@ -128,24 +134,22 @@ class Reservations:
         gang, cache = self._candidates.pop(), self._cache
         (demand, version), rows = self._demands[gang], cache.table.rows
         of_use = yield from usable(cache.daemon_only, demand)
-        rivals = [
+        overlapping = [
             held for held in self._held.values() if any(of_use[rows[name]] for name in held.nodes)
         ]
-        if any(held.priority >= demand.priority for held in rivals):
+        if any(held.priority >= demand.priority for held in overlapping):
             self._passed_over[gang] = None
             return None
         del self._demands[gang]
-        if any(pod_set.volumes.marks for pod_set in demand.pod_sets):
-            demand = yield from demand_of(cache.usage, cache.storage, demand.members)
-        yield from self._nominator.lift(lambda owner, _: owner in rivals)
-        places = yield from self.room_for(gang, demand)
+        if demand.filter_names():
+            demand = yield from demand_of(cache.usage, cache.filters, demand.members)
         began = gang.reserved_at or now
-        guess = began + self._settings.reserve_after
-        start = expected_start(cache.usage, places, now, guess)
-        yield from self._nominator.restore()
+        places, start = yield from self._nominator.without(
+            lambda owner, _: owner in overlapping, self._plan(gang, demand, began, now)
+        )
         if not places:
             return None
-        for held in rivals:
+        for held in overlapping:
             self._release(held.gang)
             held.gang.reserved_at = None
         gang.reserved_at, expires = began, began + self._settings.reserve_for
@@ -158,11 +162,20 @@ class Reservations:
         return gang
 
     def room_for(self, gang: PodGroupInfo, demand: Demand) -> Pausable[list[PodInfo]]:
+        """Chooses the places to keep for the gang, without keeping them."""
         cache = self._cache
         bound = [cache.pod_infos[uid] for uid in gang.active if uid in cache.pod_infos]
         return room_to_reserve(cache.usage, cache.daemon_only, demand, bound)
 
-    def _forget_application(self, gang: PodGroupInfo) -> None:
+    def _plan(
+        self, gang: PodGroupInfo, demand: Demand, began: float, now: float
+    ) -> Pausable[tuple[list[PodInfo], float]]:
+        """Returns the places to reserve, and when they are expected to be free."""
+        places = yield from self.room_for(gang, demand)
+        guess = began + self._settings.reserve_after
+        return places, expected_start(self._cache.usage, places, now, guess)
+
+    def _forget_request(self, gang: PodGroupInfo) -> None:
         if self._demands.pop(gang, None):
             self._candidates.discard(gang)
             self._passed_over.pop(gang, None)

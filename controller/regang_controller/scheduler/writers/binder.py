@@ -1,4 +1,4 @@
-"""Posting Bindings: many at once, and each until its fate is certain."""
+"""Posts Bindings, many at once, and retries each until its outcome is certain."""
 
 import asyncio
 import logging
@@ -11,13 +11,14 @@ from regang.api.resources import PODS
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
+from regang_controller.runtime.backoff import exponential
 from regang_controller.scheduler import metrics
 
 log = logging.getLogger(__name__)
 
 _IN_FLIGHT = 32
 _SLOW = 1.0
-_PATIENCE = 8
+_TRIES_ON_500 = 8
 _BOUND = metrics.BINDS.labels("bound")
 
 # An autoscaler that moves one member to save a node would cost the whole gang its run.
@@ -45,6 +46,8 @@ class BindRequest:
 
 
 class Binder:
+    """Sends the binds of all gangs through one pool of workers."""
+
     def __init__(self, client: Client, on_room: Callable[[], None]) -> None:
         self._client = client
         self._on_room = on_room
@@ -52,30 +55,30 @@ class Binder:
         self._workers: dict[asyncio.Task[None], float] = {}
         """When each began its present request."""
         self._wanted = asyncio.Event()
-        self.orders: set[BindRequest] = set()
+        self.requests: set[BindRequest] = set()
 
     @property
     def busy(self) -> bool:
-        return bool(self._queue) or self._prompt() > 0
+        return bool(self._queue) or self._responsive_workers() > 0
 
     @property
     def full(self) -> bool:
-        """Plans made further ahead than this would only go stale."""
+        """Whether so many binds are queued that further placements would only go stale."""
         return len(self._queue) >= 2 * _IN_FLIGHT
 
-    def submit(self, order: BindRequest) -> None:
-        self.orders.add(order)
-        order.unanswered = len(order.places)
-        self._queue.extend((order, pod, node) for pod, node in order.places)
-        if len(self._workers) < _IN_FLIGHT or len(self._queue) == order.unanswered:
+    def submit(self, request: BindRequest) -> None:
+        self.requests.add(request)
+        request.unanswered = len(request.places)
+        self._queue.extend((request, pod, node) for pod, node in request.places)
+        if len(self._workers) < _IN_FLIGHT or len(self._queue) == request.unanswered:
             self._wanted.set()
 
     async def run(self) -> None:
-        """Requests that hang, as on a dead admission webhook, stop counting against the rest."""
+        """Starts workers as needed. One that hangs, as on a dead webhook, stops counting."""
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._wanted.clear()
-                for _ in range(min(_IN_FLIGHT - self._prompt(), len(self._queue))):
+                for _ in range(min(_IN_FLIGHT - self._responsive_workers(), len(self._queue))):
                     self._workers[tasks.create_task(self._work())] = time.monotonic()
                 timer = asyncio.get_running_loop().call_later(_SLOW / 4, self._wanted.set)
                 if not self._queue:
@@ -83,7 +86,7 @@ class Binder:
                 await self._wanted.wait()
                 timer.cancel()
 
-    def _prompt(self) -> int:
+    def _responsive_workers(self) -> int:
         since = time.monotonic() - _SLOW
         return sum(began > since for began in self._workers.values())
 
@@ -92,42 +95,42 @@ class Binder:
         assert me is not None
         while self._queue:
             began = self._workers[me] = time.monotonic()
-            order, pod, node = self._queue.popleft()
+            request, pod, node = self._queue.popleft()
             if len(self._queue) == _IN_FLIGHT:
                 self._on_room()
-            await self._carry_out(order, pod, node)
-            if time.monotonic() - began > _SLOW and self._prompt() >= _IN_FLIGHT:
+            await self._send(request, pod, node)
+            if time.monotonic() - began > _SLOW and self._responsive_workers() >= _IN_FLIGHT:
                 break
         del self._workers[me]
 
-    async def _carry_out(self, order: BindRequest, pod: Pod, node: str) -> None:
-        if pod is order.places[0][0] and any(order.stale(each) for _, each in order.places):
-            order.unbound.append(pod)
-        elif order.unbound or order.stale(node):
+    async def _send(self, request: BindRequest, pod: Pod, node: str) -> None:
+        if pod is request.places[0][0] and any(request.stale(each) for _, each in request.places):
+            request.unbound.append(pod)
+        elif request.unbound or request.stale(node):
             # Whatever stopped one member calls for a new plan for those not yet sent.
-            order.unbound.append(pod)
-        elif refusal := await self._bind(order, pod, node):
+            request.unbound.append(pod)
+        elif refusal := await self._bind(request, pod, node):
             log.info("cannot bind %s to %s: %s", "/".join(pod.key), node, refusal)
             metrics.BINDS.labels("refused").inc()
-            order.refused[pod.metadata.uid] = node, refusal
-            order.unbound.append(pod)
-        order.unanswered -= 1
-        if order.unanswered:
+            request.refused[pod.metadata.uid] = node, refusal
+            request.unbound.append(pod)
+        request.unanswered -= 1
+        if request.unanswered:
             return
-        if order.dry_run and not order.unbound:
-            order.dry_run = False
-            self.submit(order)
+        if request.dry_run and not request.unbound:
+            request.dry_run = False
+            self.submit(request)
             return
-        if order.dry_run:
-            order.unbound = [each for each, _ in order.places]
-        self.orders.remove(order)
-        order.done(order)
+        if request.dry_run:
+            request.unbound = [each for each, _ in request.places]
+        self.requests.remove(request)
+        request.done(request)
 
-    async def _bind(self, order: BindRequest, pod: Pod, node: str) -> str | None:
+    async def _bind(self, request: BindRequest, pod: Pod, node: str) -> str | None:
         """A refusal, or None if the pod is bound or gone, which the watch will show."""
         meta = pod.metadata
         metadata: dict[str, object] = {"name": meta.name, "uid": meta.uid}
-        if order.together:
+        if request.together:
             metadata["annotations"] = {
                 k: v for k, v in _KEEP_NODE.items() if k not in meta.annotations
             }
@@ -142,19 +145,19 @@ class Binder:
         while True:
             try:
                 await self._client.create(
-                    path, binding, params={"dryRun": "All"} if order.dry_run else None
+                    path, binding, params={"dryRun": "All"} if request.dry_run else None
                 )
             except ApiError as error:
                 failures += 1
                 # With no answer it may have been applied, or may yet be: the room stays taken.
-                final = not error.transient or (error.status == 500 and failures >= _PATIENCE)
+                final = not error.transient or (error.status == 500 and failures >= _TRIES_ON_500)
                 waits = await self._still_waits(pod) if final else None
                 if waits is not None:
                     return error.message if waits else None
                 metrics.BINDS.labels("retried").inc()
-                await asyncio.sleep(min(0.025 * 2 ** min(failures, 7), 2))
+                await asyncio.sleep(exponential(failures, base=0.025, cap=2))
             else:
-                _BOUND.inc(not order.dry_run)
+                _BOUND.inc(not request.dry_run)
                 return None
 
     async def _still_waits(self, pod: Pod) -> bool | None:

@@ -23,6 +23,8 @@ _EVENT_REASONS = {PREEMPTED: "Preempted", HALF_BOUND: "HalfBound", TIMED_OUT: "S
 
 
 class PendingEviction(NamedTuple):
+    """A pod that is to be ended, with the reason and the time of the decision."""
+
     pod: Pod
     reason: str
     message: str
@@ -30,13 +32,15 @@ class PendingEviction(NamedTuple):
 
 
 class Evictor:
+    """Marks pods with a DisruptionTarget condition, and then deletes or fails them."""
+
     def __init__(self, leader: LeaderContext) -> None:
         self._leader = leader
         self.pending_evictions: dict[str, PendingEviction] = {}
         """By uid, until the pod is gone or has finished."""
-        self._queue = WorkQueue("scheduler-endings", self._carry_out)
+        self._queue = WorkQueue("scheduler-endings", self._send)
 
-    def end(self, pod: Pod, reason: str, message: str) -> None:
+    def evict(self, pod: Pod, reason: str, message: str) -> None:
         if (uid := pod.metadata.uid) not in self.pending_evictions:
             self.pending_evictions[uid] = PendingEviction(
                 pod, reason, message[:1024], self._leader.context.clock()
@@ -46,19 +50,19 @@ class Evictor:
     async def run(self) -> None:
         await self._queue.run(workers=16)
 
-    async def _carry_out(self, uid: str) -> None:
-        if (ending := self.pending_evictions.get(uid)) is None:
+    async def _send(self, uid: str) -> None:
+        if (eviction := self.pending_evictions.get(uid)) is None:
             return
-        pod = self._leader.context.pods.get(*ending.pod.key)
+        pod = self._leader.context.pods.get(*eviction.pod.key)
         if pod is None or pod.metadata.uid != uid or pod.finished:
             return
-        client, reason, message = self._leader.client, ending.reason, ending.message
+        client, reason, message = self._leader.client, eviction.reason, eviction.message
         condition = {
             "type": "DisruptionTarget",
             "status": "True",
             "reason": reason,
             "message": message,
-            "lastTransitionTime": timestamp(ending.at),
+            "lastTransitionTime": timestamp(eviction.at),
         }
         # A pod that is on no node has no kubelet to report its end, and nothing to stop.
         in_place = reason == TIMED_OUT and not pod.spec.node_name

@@ -5,6 +5,7 @@ import logging
 from regang.api.resources import PODS
 from regang.argo.recreate import recreate
 from regang.kube.meta import Key
+from regang.kube.pods import Pod
 from regang_controller.context import LeaderContext
 from regang_controller.runtime.workqueue import WorkQueue
 
@@ -14,14 +15,19 @@ _WHY = "other pods wait for the same devices, so Argo will recreate this one for
 
 
 class Fallback:
+    """Has Argo make a steered retry again, this time for kube-scheduler."""
+
     def __init__(self, leader: LeaderContext) -> None:
         self._leader = leader
-        self.queue: WorkQueue[tuple[Key, str]] = WorkQueue("handing-back", self._carry_out)
+        self._queue: WorkQueue[tuple[Key, str]] = WorkQueue("handing-back", self._send)
+
+    def hand_back(self, pod: Pod) -> None:
+        self._queue.add((pod.key, pod.metadata.uid))
 
     async def run(self) -> None:
-        await self.queue.run(workers=4)
+        await self._queue.run(workers=4)
 
-    async def _carry_out(self, wanted: tuple[Key, str]) -> None:
+    async def _send(self, wanted: tuple[Key, str]) -> None:
         key, uid = wanted
         pod = self._leader.context.pods.get(*key)
         if pod is None or pod.metadata.uid != uid or not pod.awaits_node:
@@ -30,4 +36,4 @@ class Fallback:
             log.info("%s: %s", "/".join(key), _WHY)
             self._leader.events.emit(PODS, pod.metadata, "HandedBack", _WHY, warning=False)
         else:
-            self.queue.add_after(wanted, 0.5)
+            self._queue.add_after(wanted, 0.5)

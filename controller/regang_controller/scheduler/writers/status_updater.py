@@ -4,18 +4,20 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from regang.api.resources import PODS
 from regang.kube.client import STRATEGIC
 from regang.kube.errors import ApiError
-from regang.kube.meta import Key, Meta, timestamp
+from regang.kube.meta import Meta, timestamp
 from regang.kube.pods import Pod
 from regang_controller.context import LeaderContext
+from regang_controller.runtime.backoff import exponential
 from regang_controller.runtime.round_robin import RoundRobinQueue
 from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
-from regang_controller.scheduler.declarations import WAITING_FOR_GANG
+from regang_controller.scheduler.decisions import Report
+from regang_controller.scheduler.status import WAITING_FOR_GANG
 
 log = logging.getLogger(__name__)
 
@@ -26,38 +28,35 @@ _DELAY_PER_POD = 0.1
 _MESSAGE_LIMIT = 1024
 
 
-@dataclass(frozen=True)
-class Report:
-    reason: str
-    message: str
-    blocker: Hashable
-    """The message without its figures. A change of this is news, and gets an Event."""
-    pods: Mapping[str, Key]
-    """By uid."""
-    nominated: Mapping[str, str] = field(default_factory=dict)
-
-
 @dataclass(eq=False)
 class _PendingReport:
     latest: Report
     published: Report | None = None
     published_at: float = 0.0
-    delay: float = 1.0
+    repeats: int = 0
+    """How many reports in a row were published in quick succession."""
     timer: asyncio.TimerHandle | None = None
     announced: dict[str, Hashable] = field(default_factory=dict)
 
+    @property
+    def delay(self) -> float:
+        """The least time between two reports that differ only in their figures."""
+        return exponential(self.repeats, base=1, cap=_LONGEST_DELAY)
+
 
 class StatusUpdater:
+    """Writes waiting pods' PodScheduled conditions, and the scheduler's Events."""
+
     def __init__(self, leader: LeaderContext, binding: Callable[[], bool]) -> None:
         self._leader = leader
         self._binding = binding
         self.pending_reports: dict[PodGroupInfo, _PendingReport] = {}
         self._due: RoundRobinQueue[PodGroupInfo] = RoundRobinQueue()
         self._scheduled: deque[tuple[Meta, str]] = deque(maxlen=5000)
-        self._news = asyncio.Event()
+        self._bound = asyncio.Event()
 
-    def waits(self, gang: PodGroupInfo, report: Report) -> None:
-        """A new blocker is told at once. New figures are told ever less often while they churn."""
+    def report(self, gang: PodGroupInfo, report: Report) -> None:
+        """Publishes a new reason at once, and mere new figures ever less often."""
         pending = self.pending_reports.setdefault(gang, _PendingReport(report))
         growing, was = len(report.pods) > len(pending.latest.pods), pending.latest.reason
         pending.latest, told = report, pending.published
@@ -90,7 +89,7 @@ class StatusUpdater:
             pending.timer.cancel()
 
     def check(self, gang: PodGroupInfo, pod: Pod) -> None:
-        """For each new version of a waiting pod, since our write may have lost a race with it."""
+        """Writes to the pod again if this version of it lacks the published report."""
         pending, uid = self.pending_reports.get(gang), pod.metadata.uid
         report = pending.published if pending else None
         if report and uid in report.pods and not _says(pod, report):
@@ -98,7 +97,7 @@ class StatusUpdater:
 
     def scheduled(self, about: Meta, message: str) -> None:
         self._scheduled.append((about, message))
-        self._news.set()
+        self._bound.set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -111,7 +110,7 @@ class StatusUpdater:
             pending.timer.cancel()
         now = time.monotonic()
         calm = now - pending.published_at > 2 * pending.delay
-        pending.delay = 1.0 if calm else min(2 * pending.delay, _LONGEST_DELAY)
+        pending.repeats = 0 if calm else pending.repeats + 1
         pending.published, pending.published_at, pending.timer = pending.latest, now, None
         pending.announced = {k: v for k, v in pending.announced.items() if k in pending.latest.pods}
         for uid in pending.latest.pods:
@@ -159,25 +158,25 @@ class StatusUpdater:
             "status": {"conditions": [condition], "nominatedNodeName": report.nominated.get(uid)},
         }
         # Read first: the watch may show this write to another writer before it is answered.
-        news = pending.announced.get(uid) != report.blocker
+        is_new = pending.announced.get(uid) != report.blocker
         await self._leader.client.patch(
             PODS.path(*pod.key, "status"), patch, content_type=STRATEGIC
         )
-        if news:
+        if is_new:
             pending.announced[uid] = report.blocker
             self._leader.events.emit(PODS, pod.metadata, "FailedScheduling", message)
 
     async def _announce_binds(self) -> None:
         while True:
-            await self._news.wait()
+            await self._bound.wait()
             await asyncio.sleep(0.25)
-            self._news.clear()
+            self._bound.clear()
             while self._scheduled and not self._binding():
                 about, message = self._scheduled.popleft()
                 self._leader.events.emit(PODS, about, "Scheduled", message, warning=False)
                 await asyncio.sleep(0.004)
             if self._scheduled:
-                self._news.set()
+                self._bound.set()
 
 
 def _says(pod: Pod, report: Report) -> bool:

@@ -27,7 +27,7 @@ from regang_controller.scheduler.pausable import Pausable
 
 
 class Pick(NamedTuple):
-    """Marks the resident for whose claim a plan has set this volume aside."""
+    """Marks the placed pod for whose claim a simulation has set this volume aside."""
 
     volume: str
     namespace: str
@@ -35,11 +35,15 @@ class Pick(NamedTuple):
 
 
 class Taken(NamedTuple):
+    """Marks a placed pod that has picked this volume, for whichever claim."""
+
     volume_name: str
 
 
 @dataclass(frozen=True)
 class Offer:
+    """The ways in which each node could supply one unbound claim."""
+
     claim: Claim
     provisionable: Mask
     volumes: dict[int, list[str]]
@@ -47,6 +51,7 @@ class Offer:
 
 
 def reach(table: NodeTable, volume: Volume) -> Mask:
+    """Returns the nodes that the volume's node affinity allows."""
     required = volume.spec.node_affinity.required
     if required is None:
         return table.present
@@ -54,6 +59,7 @@ def reach(table: NodeTable, volume: Volume) -> Mask:
 
 
 def offer(table: NodeTable, storage: Storage, claim: Claim, kind: StorageClass) -> Pausable[Offer]:
+    """Finds the existing volumes that suit the claim, and where a new one can be made."""
     provisionable = yield from _provisionable(table, storage, claim, kind)
     if node := claim.metadata.annotations.get(SELECTED_NODE):
         pinned = table.name_column().meeting(Requirement("", "In", (node,)))
@@ -87,6 +93,7 @@ def picks(usage: NodeUsage, offers: tuple[Offer, ...], row: int) -> list[Pick] |
 
 
 def supplied(usage: NodeUsage, offers: tuple[Offer, ...]) -> Mask:
+    """Returns the nodes on which every one of the claims can get a volume."""
     passes: Mask = np.logical_and.reduce([each.provisionable for each in offers])
     for row in {row for each in offers for row in each.volumes}:
         passes[row] = passes[row] or picks(usage, offers, row) is not None
@@ -94,6 +101,7 @@ def supplied(usage: NodeUsage, offers: tuple[Offer, ...]) -> Mask:
 
 
 def claim_size(claim: Claim) -> int:
+    """Returns the bytes that the claim asks for."""
     return stored("storage", claim.spec.resources.requests.get("storage", 0))
 
 

@@ -7,7 +7,7 @@ from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, delete, foreign, pod, waiting
 
 
-def rival(name, gpus=1, **spec):
+def kube_scheduled(name, gpus=1, **spec):
     return pod(name, gpus, schedulerName="default-scheduler", **spec)
 
 
@@ -15,7 +15,7 @@ def test_room_that_comes_free_is_never_given_out_twice(cluster):
     api = cluster.api
     busy = create(api, [foreign(f"busy-{node}", node) for node in add_nodes(cluster, 3)])
     ours = create(api, [pod("ours-0"), pod("ours-1")])
-    theirs = create(api, [rival("theirs-0"), rival("theirs-1")])
+    theirs = create(api, [kube_scheduled("theirs-0"), kube_scheduled("theirs-1")])
     waiting(api, ours)
     waiting(api, theirs)
 
@@ -33,7 +33,7 @@ def test_room_that_comes_free_is_never_given_out_twice(cluster):
 def test_a_new_node_is_not_given_out_twice_either(cluster):
     api = cluster.api
     add_nodes(cluster, 1, gpus=0, prefix="cpu")
-    ours, theirs = create(api, kit.gang("pair", [1, 1])), create(api, [rival("theirs")])
+    ours, theirs = create(api, kit.gang("pair", [1, 1])), create(api, [kube_scheduled("theirs")])
     waiting(api, ours)
     waiting(api, theirs)
     add_nodes(cluster, 1, gpus=2)
@@ -41,18 +41,18 @@ def test_a_new_node_is_not_given_out_twice_either(cluster):
     waiting(api, ours, "1 of 2 pods fit")
 
 
-def test_a_rival_that_does_not_take_the_room_does_not_keep_it(cluster):
+def test_a_foreign_pod_that_does_not_take_the_room_does_not_keep_it(cluster):
     api = cluster.api
     busy = create(api, [foreign("busy", *add_nodes(cluster, 1))])
     nobody = {"labelSelector": {"matchLabels": {"no": "pod"}}, "topologyKey": "no-such-label"}
     affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [nobody]}}
     ours = create(api, [pod("ours")])
     waiting(api, ours)
-    waiting(api, create(api, [rival("theirs", affinity=affinity)]))
+    waiting(api, create(api, [kube_scheduled("theirs", affinity=affinity)]))
     changes = itertools.count()
 
     def bound_amid_changes():
-        """Each would give the rival a new head start."""
+        """Each would give the other scheduler's pod a new head start."""
         api.patch("Node", "n0", {"metadata": {"labels": {"change": str(next(changes))}}})
         return kit.nodes_of(api, ours) == ["n0"]
 

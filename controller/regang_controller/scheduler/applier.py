@@ -1,0 +1,103 @@
+"""Carries out the cycle's decisions. Nothing else turns a decision into an effect."""
+
+from collections.abc import Collection
+
+from regang.groups.membership import scheduling_key
+from regang.kube.pods import Pod
+from regang_controller.scheduler.argo_hooks import is_steered_retry
+from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
+from regang_controller.scheduler.decisions import (
+    Bind,
+    Decision,
+    Done,
+    HandBack,
+    Preempt,
+    Provision,
+    Wait,
+)
+from regang_controller.scheduler.queue.queue import SchedulingQueue
+from regang_controller.scheduler.view import View
+from regang_controller.scheduler.writers import evictor
+from regang_controller.scheduler.writers.binds import BindTracker
+from regang_controller.scheduler.writers.writers import Writers
+
+_PREEMPTED = "regang: preempted to make room for pods of higher priority"
+
+
+class Applier:
+    """Updates the cache, the queue and the reservations, and gives the writers their work."""
+
+    def __init__(
+        self, view: View, queue: SchedulingQueue, writers: Writers, binds: BindTracker
+    ) -> None:
+        self._view = view
+        self._queue = queue
+        self._writers = writers
+        self._binds = binds
+
+    def apply(self, gang: PodGroupInfo, decision: Decision, now: float) -> None:
+        writers = self._writers
+        gang.yielding = None
+        match decision:
+            case Bind():
+                self._view.cache.assume(decision.placed)
+                pre_binds = writers.pre_binder.take(gang)
+                self.forget(gang)
+                self._binds.start(gang, decision, pre_binds)
+            case Preempt():
+                self._evict(decision.victims, evictor.PREEMPTED, _PREEMPTED)
+                self._wait(gang, decision, now)
+            case Provision():
+                self._wait(gang, decision, now)
+                writers.pre_binder.start(gang, decision.pre_binds, decision.until)
+            case Wait():
+                self._wait(gang, decision, now)
+            case HandBack(pod):
+                self.forget(gang)
+                writers.fallback.hand_back(pod)
+            case Done():
+                self.forget(gang)
+
+    def forget(self, gang: PodGroupInfo) -> None:
+        """Drops all that is kept for a gang while it waits."""
+        view, writers = self._view, self._writers
+        self._queue.forget(gang)
+        view.reservations.withdraw(gang)
+        view.nominator.put(gang, None)
+        writers.pre_binder.undo(writers.pre_binder.take(gang))
+        writers.status_updater.forget(gang)
+        gang.reserved_at = None
+
+    def _wait(self, gang: PodGroupInfo, wait: Wait, now: float) -> None:
+        view, queue, writers = self._view, self._queue, self._writers
+        retry_at = list(wait.retry_at)
+        gang.yielding = wait.yielding
+        if not writers.pre_binder.awaited_by(gang):
+            writers.pre_binder.undo(writers.pre_binder.take(gang))
+        if wait.futile:
+            queue.active.note_futile(gang.key.namespace)
+        if wait.release_reservation:
+            view.reservations.withdraw(gang)
+        elif wait.reserve and (again := view.reservations.request(gang, wait.reserve, now)):
+            retry_at.append(again)
+        if wait.report:
+            writers.status_updater.report(gang, wait.report)
+        if wait.no_room:
+            queue.unschedulable.add(gang, wait.no_room)
+            if is_steered_retry(gang):
+                queue.steered_retries[gang] = None
+        elif wait.filter_name:
+            queue.unschedulable.add_for_filter(gang, wait.filter_name)
+        if wait.timeout:
+            self._evict(*wait.timeout)
+        view.nominator.put(gang, wait.nomination)
+        queue.activate_at(gang, min(retry_at, default=None))
+
+    def _evict(self, pods: Collection[Pod], reason: str, message: str) -> None:
+        gangs = self._view.gangs
+        for pod in pods:
+            self._writers.evictor.evict(pod, reason, message)
+            if gangs.is_ours(pod) and (gang := gangs.by_key.get(scheduling_key(pod))):
+                gang.deactivate(pod.metadata.uid)
+                gang.version += 1
+                self._queue.activate(gang)

@@ -1,0 +1,96 @@
+"""The whole scheduler on a fake clock, with writers that only record what they are given."""
+
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+from regang.kube.meta import timestamp
+from regang_controller.scheduler.cache.cache import SchedulerCache
+from regang_controller.scheduler.cache.node_table import NodeInfo
+from regang_controller.scheduler.event_queue import EventQueue
+from regang_controller.scheduler.pausable import finish
+from regang_controller.scheduler.scheduler import Scheduler
+from regang_controller.scheduler.writers.evictor import Evictor
+from regang_controller.scheduler.writers.pre_binder import PreBinder
+from regang_controller.scheduler.writers.writers import Writers
+from regang_controller.services.failed_nodes import FailedNodeCache
+from regang_controller.settings import Settings
+from tests.builders import node
+from tests.scheduler.planner import parsed
+
+START = 1_000_000.0
+
+
+class FakeClockQueue(EventQueue):
+    def __init__(self):
+        super().__init__()
+        self.now, self.timers = START, {}
+
+    def post_later(self, seconds, apply, *arguments):
+        key = object()
+        self.timers[key] = self.now + max(seconds, 0), apply, arguments
+        return SimpleNamespace(cancel=lambda: self.timers.pop(key, None))
+
+
+class FakeCluster:
+    """Has that many nodes of one GPU. `refuses(pod name)` makes the API server refuse a bind."""
+
+    def __init__(self, nodes, refuses=lambda _: False):
+        self.events, self.refuses = FakeClockQueue(), refuses
+        self.bound, self.refused_at, self.reports, self._unanswered = {}, [], {}, []
+        context = Mock(
+            settings=Settings(), clock=lambda: self.events.now, failed_nodes=FailedNodeCache()
+        )
+        leader, cache = Mock(context=context), SchedulerCache()
+        self._evictor = Evictor(leader)
+        writers = Writers(
+            binder=Mock(full=False, submit=self._unanswered.append),
+            status_updater=Mock(pending_reports={}, report=self._report),
+            evictor=self._evictor,
+            fallback=Mock(),
+            pre_binder=PreBinder(leader.client, [each.name for each in cache.filters]),
+        )
+        self.scheduler = Scheduler(leader, cache, self.events, writers)
+        for index in range(nodes):
+            self.scheduler.handlers.on_node(f"n{index}", NodeInfo.of(node(f"n{index}", gpus=1), 0))
+
+    @property
+    def ended(self):
+        """The reason for each pod's eviction, by its name."""
+        return {uid: each.reason for uid, each in self._evictor.pending_evictions.items()}
+
+    def create(self, pods):
+        for pod in map(parsed, pods):
+            pod.metadata.creation_timestamp = timestamp(self.events.now)
+            self.events.post(self.scheduler.handlers.on_pod, None, pod)
+        self._settle()
+
+    def update(self, old, new):
+        self.events.post(self.scheduler.handlers.on_pod, parsed(old), parsed(new))
+        self._settle()
+
+    def advance_to(self, seconds):
+        """Moves the clock to that long after the start, and fires each timer on the way."""
+        timers = self.events.timers
+        while due := [key for key in timers if timers[key][0] <= START + seconds]:
+            self.events.now, apply, arguments = timers.pop(min(due, key=lambda k: timers[k][0]))
+            self.events.post(apply, *arguments)
+            self._settle()
+        self.events.now = START + seconds
+
+    def _report(self, gang, report):
+        self.reports[gang.key.name] = report
+
+    def _settle(self):
+        while finish(self.scheduler.step()):
+            while self._unanswered:
+                self._answer(self._unanswered.pop(0))
+
+    def _answer(self, request):
+        for pod, node_name in request.places:
+            if self.refuses(pod.metadata.name):
+                self.refused_at.append(self.events.now - START)
+                request.refused[pod.metadata.uid] = node_name, "no"
+                request.unbound.append(pod)
+            else:
+                self.bound[pod.metadata.name] = node_name
+        request.done(request)
