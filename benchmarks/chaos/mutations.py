@@ -78,7 +78,7 @@ MUTATIONS = (
         Promise.ROOM,
         (),
         {"steps": 3},
-        "scheduler/snapshot.py",
+        "scheduler/cache/cache.py",
         {"if pod is None or pod.finished:": "if pod is None or pod.spec.node_name:"},
         seconds=30,
     ),
@@ -95,7 +95,7 @@ MUTATIONS = (
         Promise.WHOLE,
         ("crash",),
         {"steps": 1},
-        "scheduler/gang.py",
+        "scheduler/cache/pod_group_info.py",
         {"bound.append(pod)": "pass"},
     ),
     Mutation(
