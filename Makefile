@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-kubelet bench lint manifests
+.PHONY: demo test test-kubelet bench lint manifests docs
 
 demo: $(VENV)/installed
 	@$(BIN)/regang-sandbox demo
@@ -24,6 +24,9 @@ lint: $(VENV)/installed
 
 manifests: $(VENV)/installed
 	$(BIN)/python hack/manifests.py
+
+docs: $(VENV)/installed
+	$(BIN)/python hack/docs.py
 
 $(VENV)/installed: pyproject.toml
 	@echo "Installing regang and its development tools into $(VENV)"

@@ -47,7 +47,8 @@ spec:
           spec:
             properties:
               mode:
-                description: Observe records what regang would do, and does none of it.
+                description: Observe records verdicts, node health and what regang would have done, but
+                  retries no step and taints no node.
                 enum:
                 - Enforce
                 - Observe
@@ -55,16 +56,20 @@ spec:
               namespaceSelector:
                 properties:
                   matchLabels:
+                    description: Labels that a namespace must have.
                     type: object
                     additionalProperties:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                   matchExpressions:
+                    description: Further tests that its labels must pass.
                     items:
                       properties:
                         key:
+                          description: The label's key.
                           type: string
                         operator:
+                          description: How the label is tested.
                           enum:
                           - In
                           - NotIn
@@ -72,6 +77,7 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
+                          description: The values for `In` and `NotIn`.
                           items:
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
@@ -82,48 +88,54 @@ spec:
                       type: object
                     type: array
                 type: object
-                description: 'The namespaces whose workflows regang looks at. Default: all.'
+                description: A label selector for the namespaces that regang looks at. If unset, it looks
+                  at all.
               rules:
-                description: Tried in order, ahead of the built-in rules.
+                description: Your own rules, which are tried in order before the built-in ones.
                 items:
                   properties:
                     name:
+                      description: The name that verdicts and metrics show, as a DNS label.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     match:
-                      description: Every field that is set must match.
+                      description: The failures that the rule covers. Set at least one field; all that
+                        are set must match.
                       properties:
                         reason:
                           maxLength: 1024
                           minLength: 1
                           type: string
-                          description: RE2 pattern, searched for in the pod's or a container's reason.
+                          description: An RE2 pattern for the reason of the pod, or of a failed or wedged
+                            container.
                         message:
                           maxLength: 1024
                           minLength: 1
                           type: string
-                          description: RE2 pattern, searched for in the pod's or a container's message.
+                          description: An RE2 pattern for the message of the pod, or of a failed or wedged
+                            container.
                         exitCodes:
                           items:
                             type: integer
                           maxItems: 256
                           minItems: 1
                           type: array
-                          description: Exit codes of a failed container.
+                          description: A failed container's exit code must be one of these.
                         log:
                           maxLength: 1024
                           minLength: 1
                           type: string
-                          description: RE2 pattern, searched for in a failed container's last lines.
+                          description: An RE2 pattern for the last lines of a failed container's output.
                       type: object
                     cause:
+                      description: Whose fault such a failure is.
                       enum:
                       - infrastructure
                       - user
                       type: string
                     nodeAtFault:
-                      description: Count the failure against the node.
+                      description: Count the failure against the node. The cause must be `infrastructure`.
                       type: boolean
                   required:
                   - name
@@ -135,10 +147,11 @@ spec:
               quarantine:
                 properties:
                   enabled:
-                    description: If false, only an operator's hold taints.
+                    description: If false, only `regang quarantine` taints a node.
                     type: boolean
                   durations:
-                    description: The length of a first quarantine, then of each repeat.
+                    description: The length of a first quarantine, then of each repeat. The last one holds
+                      for all further repeats.
                     items:
                       pattern: ^([0-9]{1,6}[hms]){1,3}$
                       type: string
@@ -146,12 +159,12 @@ spec:
                     minItems: 1
                     type: array
                   suspectFor:
-                    description: How long a node is used last once its quarantine has ended.
+                    description: How long a node is the scheduler's last choice after its quarantine.
                     pattern: ^([0-9]{1,6}[hms]){1,3}$
                     type: string
                   maxPercent:
-                    description: The share of the nodes with a device that may be tainted, at once or
-                      an hour.
+                    description: The percentage of the nodes with a device that may be tainted, at once
+                      or within an hour.
                     maximum: 100
                     minimum: 1
                     type: integer
@@ -162,31 +175,37 @@ spec:
                     maxItems: 100
                     type: array
                 type: object
+                description: How nodes that fail pods are kept out of use.
               defaultRetry:
                 properties:
                   limit:
-                    description: Retries of each step.
+                    description: The most times that each step runs again.
                     maximum: 100
                     minimum: 1
                     type: integer
                   includeStarted:
-                    description: Also retry steps that had begun to run. They must be repeatable.
+                    description: Also retry steps that had started, including those whose pod someone
+                      deletes. Set it only if every step is safe to repeat.
                     type: boolean
                 required:
                 - limit
                 type: object
-                description: Retries of infrastructure faults, for steps with no strategy.
+                description: Retries after infrastructure failures, for steps that have no retry strategy.
+                  Off if unset.
               deadNodeTimeout:
                 pattern: ^([0-9]{1,6}[hms]){1,3}$
                 type: string
-                description: 'End the pods of a node that has been unreachable this long, although it
-                  may still be running them. Default: wait until the node is deleted or tainted out-of-service.'
+                description: End the pods of a node that has been unreachable this long. They may still
+                  be running, beside their retries. If unset, regang waits until the node is deleted or
+                  tainted out-of-service.
             type: object
           status:
             properties:
               observedGeneration:
                 type: integer
+                description: The generation that regang last read.
               conditions:
+                description: '`Accepted`, which says whether the spec is valid, and if not, why.'
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -196,7 +215,7 @@ spec:
                 description: The mode in force.
               inForce:
                 type: object
-                description: The spec that applies.
+                description: The spec that applies, which is the last valid one.
                 x-kubernetes-preserve-unknown-fields: true
             type: object
         x-kubernetes-validations:
@@ -249,7 +268,7 @@ spec:
           spec:
             properties:
               replicas:
-                description: The number of members.
+                description: The number of members, up to 4,096.
                 x-kubernetes-int-or-string: true
               template:
                 type: object
@@ -259,12 +278,15 @@ spec:
                 items:
                   properties:
                     name:
+                      description: The role's name, as a DNS label.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     replicas:
+                      description: The number of members in this role.
                       x-kubernetes-int-or-string: true
                     template:
+                      description: The pod template of this role's members.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   required:
@@ -274,14 +296,18 @@ spec:
                 maxItems: 16
                 minItems: 1
                 type: array
-                description: In place of replicas and template. Ranks follow this order.
+                description: Several kinds of member, in place of `replicas` and `template`. Ranks follow
+                  this order.
               minMember:
-                description: 'The fewest members that can do the work. Default: all.'
+                description: The fewest members that can do the work; all of them if unset. The gang starts
+                  with this many, rank 0 among them, and the rest join as room appears. A lost member
+                  is not replaced.
                 x-kubernetes-int-or-string: true
               succeedWhen:
                 maxLength: 63
                 type: string
-                description: The role whose success ends the gang. Its members get a hostfile.
+                description: The name of a role. The gang succeeds when that role's members have, and
+                  fails when one of them does. They get a hostfile.
               scheduleTimeout:
                 description: End as Error if the members have no nodes after this long.
                 x-kubernetes-int-or-string: true
@@ -294,13 +320,15 @@ spec:
                     maxLength: 317
                     pattern: ^([-a-z0-9.]+/)?[-A-Za-z0-9_.]+$
                     type: string
-                    description: All members get nodes with one value of this label.
+                    description: A node label. All members get nodes that have the same value for it.
                   preferred:
                     maxLength: 317
                     pattern: ^([-a-z0-9.]+/)?[-A-Za-z0-9_.]+$
                     type: string
-                    description: The same, where it fits.
+                    description: A node label. The members get nodes with the same value for it if they
+                      fit there.
                 type: object
+                description: Keeps the members together, as in one rack. Set either `required` or `preferred`.
             type: object
             x-kubernetes-validations:
             - message: a Gang's spec cannot be changed
@@ -316,21 +344,26 @@ spec:
                 - Failed
                 - Error
                 type: string
-                description: Final only once no member runs.
+                description: The gang's phase. It becomes final only once no member runs.
               message:
+                description: What the gang waits for, or how it ended.
                 type: string
               size:
+                description: The number of members that the spec asks for.
                 type: integer
               running:
+                description: The number of members that are running.
                 type: integer
               created:
-                description: Members created, once there are enough to start.
+                description: The number of members created, once there are enough to start.
                 type: integer
               succeededRanks:
+                description: The members that succeeded.
                 items:
                   type: integer
                 type: array
               failedRanks:
+                description: The members that failed or vanished.
                 items:
                   type: integer
                 type: array
@@ -339,6 +372,7 @@ spec:
                 description: When the members got their nodes.
               finishedAt:
                 type: string
+                description: When the gang ended.
               outcome:
                 enum: *id001
                 type: string
@@ -347,19 +381,24 @@ spec:
                 description: The failure that came first.
                 properties:
                   pod:
+                    description: The pod that failed.
                     type: string
                   at:
-                    description: Seconds since 1970.
+                    description: When it failed, in seconds since 1970.
                     type: integer
                   infrastructure:
+                    description: Whether the fault was the infrastructure's.
                     type: boolean
                   rule:
+                    description: The rule that recognised the failure.
                     maxLength: 253
                     type: string
                   message:
+                    description: Which member failed, on which node, and how.
                     type: string
                   exitCode:
                     type: integer
+                    description: The member's exit code, if it had one.
                 required:
                 - at
                 - infrastructure
@@ -368,7 +407,8 @@ spec:
                 type: object
               result:
                 type: string
-                description: Rank 0's termination message.
+                description: The termination message of rank 0, or of the first member of the `succeedWhen`
+                  role.
               rerun:
                 type: boolean
                 description: Whether defaultRetry has the step run again, as a new Gang.

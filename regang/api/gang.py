@@ -69,16 +69,25 @@ class Phase(StrEnum):
 
 
 class Role(Model):
-    name: str = Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")
-    replicas: Count = 1
-    template: Template
+    name: str = Field(
+        max_length=63,
+        pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+        description="The role's name, as a DNS label.",
+    )
+    replicas: Count = Field(default=1, description="The number of members in this role.")
+    template: Template = Field(description="The pod template of this role's members.")
 
 
 class Topology(Model):
     required: NodeLabel | None = Field(
-        default=None, description="All members get nodes with one value of this label."
+        default=None,
+        description="A node label. All members get nodes that have the same value for it.",
     )
-    preferred: NodeLabel | None = Field(default=None, description="The same, where it fits.")
+    preferred: NodeLabel | None = Field(
+        default=None,
+        description="A node label. The members get nodes with the same value for it if they fit "
+        "there.",
+    )
 
     @model_validator(mode="after")
     def _names_a_label(self) -> Self:
@@ -96,21 +105,28 @@ class GangSpec(Model):
         }
     )
 
-    replicas: Count | None = Field(default=None, description="The number of members.")
+    replicas: Count | None = Field(
+        default=None, description=f"The number of members, up to {MAX_SIZE:,}."
+    )
     template: Template | None = Field(default=None, description="The members' pod template.")
     roles: list[Role] | None = Field(
         default=None,
         min_length=1,
         max_length=MAX_ROLES,
-        description="In place of replicas and template. Ranks follow this order.",
+        description="Several kinds of member, in place of `replicas` and `template`. Ranks follow "
+        "this order.",
     )
     min_member: Count | None = Field(
-        default=None, description="The fewest members that can do the work. Default: all."
+        default=None,
+        description="The fewest members that can do the work; all of them if unset. The gang "
+        "starts with this many, rank 0 among them, and the rest join as room appears. "
+        "A lost member is not replaced.",
     )
     succeed_when: str | None = Field(
         default=None,
         max_length=63,
-        description="The role whose success ends the gang. Its members get a hostfile.",
+        description="The name of a role. The gang succeeds when that role's members have, and "
+        "fails when one of them does. They get a hostfile.",
     )
     schedule_timeout: Seconds | None = Field(
         default=None, description="End as Error if the members have no nodes after this long."
@@ -118,7 +134,11 @@ class GangSpec(Model):
     active_deadline_seconds: Seconds | None = Field(
         default=None, description="End as Failed this long after the members got their nodes."
     )
-    topology: Topology | None = None
+    topology: Topology | None = Field(
+        default=None,
+        description="Keeps the members together, as in one rack. Set either `required` or "
+        "`preferred`.",
+    )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -164,29 +184,40 @@ class GangSpec(Model):
 class Cause(Model):
     """A member's failure."""
 
-    pod: str = ""
-    at: int = Field(description="Seconds since 1970.")
-    infrastructure: bool
-    rule: str = Field(max_length=253)
-    message: str
-    exit_code: int | None = None
+    pod: str = Field(default="", description="The pod that failed.")
+    at: int = Field(description="When it failed, in seconds since 1970.")
+    infrastructure: bool = Field(description="Whether the fault was the infrastructure's.")
+    rule: str = Field(max_length=253, description="The rule that recognised the failure.")
+    message: str = Field(description="Which member failed, on which node, and how.")
+    exit_code: int | None = Field(
+        default=None, description="The member's exit code, if it had one."
+    )
 
 
 class GangStatus(Model):
-    phase: Phase = Field(default=Phase.PENDING, description="Final only once no member runs.")
-    message: str = ""
-    size: int = 0
-    running: int = 0
-    created: int = Field(default=0, description="Members created, once there are enough to start.")
-    succeeded_ranks: list[int] = Field(default=[])
-    failed_ranks: list[int] = Field(default=[])
+    phase: Phase = Field(
+        default=Phase.PENDING,
+        description="The gang's phase. It becomes final only once no member runs.",
+    )
+    message: str = Field(default="", description="What the gang waits for, or how it ended.")
+    size: int = Field(default=0, description="The number of members that the spec asks for.")
+    running: int = Field(default=0, description="The number of members that are running.")
+    created: int = Field(
+        default=0, description="The number of members created, once there are enough to start."
+    )
+    succeeded_ranks: list[int] = Field(default=[], description="The members that succeeded.")
+    failed_ranks: list[int] = Field(default=[], description="The members that failed or vanished.")
     started_at: str | None = Field(default=None, description="When the members got their nodes.")
-    finished_at: str | None = None
+    finished_at: str | None = Field(default=None, description="When the gang ended.")
     outcome: Phase | None = Field(
         default=None, description="The phase that follows once the last member has stopped."
     )
     cause: Cause | None = Field(default=None, description="The failure that came first.")
-    result: str | None = Field(default=None, description="Rank 0's termination message.")
+    result: str | None = Field(
+        default=None,
+        description="The termination message of rank 0, or of the first member of the "
+        "`succeedWhen` role.",
+    )
     rerun: bool | None = Field(
         default=None, description="Whether defaultRetry has the step run again, as a new Gang."
     )

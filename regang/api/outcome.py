@@ -4,16 +4,32 @@ from enum import StrEnum
 
 
 class Outcome(StrEnum):
+    """What regang did about a failed step. Each docstring below is a row in docs/retries.md."""
+
     RESHAPED = "ReportedAsError"
+    """The strategy is OnError or Always, it has a retry left, and any `expression` is true."""
     RERUN = "RunAgainByDefaultRetry"
+    """The step has no strategy, and the policy's `defaultRetry` covers it."""
     OBSERVED = "WouldReportAsError"
+    """The step would have run again, but the policy's mode is Observe."""
     USER = "UserFailure"
+    """The failure is the workload's own, whatever the strategy."""
     NO_STRATEGY = "NoRetryStrategy"
+    """The step has no strategy, and `defaultRetry` does not apply to it."""
     POLICY = "PolicyDoesNotRetryErrors"
+    """The strategy is OnFailure (Argo's default) or OnTransientError, or Error would make its
+    `expression` false. Or the Error would not reach it: an enclosing Steps template turns any Error
+    into Failed, and a DAG can handle it with `continueOn.error` or `depends: A.Errored`."""
     SPENT = "RetriesSpent"
+    """The `limit` or `backoff.maxDuration` is used up. Or Argo retries nothing any more, as in an
+    exit handler after `argo stop` or the workflow's deadline."""
     UNSURE = "RetryNotCertain"
+    """regang cannot work out whether the strategy would retry an Error."""
     STARTED = "DefaultRetrySkipsStartedSteps"
+    """Only `defaultRetry` applies, and the step had started. It runs again only with
+    `includeStarted`, and never if it is a daemon."""
     MISSED = "NotIntercepted"
+    """The step would have run again, but regang was down or learned the cause too late."""
 
     @property
     def explanation(self) -> str:

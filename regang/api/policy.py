@@ -28,16 +28,23 @@ class Match(Model):
     """Every field that is set must match."""
 
     reason: Pattern | None = Field(
-        default=None, description="RE2 pattern, searched for in the pod's or a container's reason."
+        default=None,
+        description="An RE2 pattern for the reason of the pod, or of a failed or wedged container.",
     )
     message: Pattern | None = Field(
-        default=None, description="RE2 pattern, searched for in the pod's or a container's message."
+        default=None,
+        description="An RE2 pattern for the message of the pod, or of a failed or wedged "
+        "container.",
     )
     exit_codes: list[int] | None = Field(
-        default=None, min_length=1, max_length=256, description="Exit codes of a failed container."
+        default=None,
+        min_length=1,
+        max_length=256,
+        description="A failed container's exit code must be one of these.",
     )
     log: Pattern | None = Field(
-        default=None, description="RE2 pattern, searched for in a failed container's last lines."
+        default=None,
+        description="An RE2 pattern for the last lines of a failed container's output.",
     )
 
     @model_validator(mode="after")
@@ -48,10 +55,20 @@ class Match(Model):
 
 
 class Rule(Model):
-    name: str = Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")
-    match: Match
-    cause: Literal["infrastructure", "user"]
-    node_at_fault: bool = Field(default=False, description="Count the failure against the node.")
+    name: str = Field(
+        max_length=63,
+        pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+        description="The name that verdicts and metrics show, as a DNS label.",
+    )
+    match: Match = Field(
+        description="The failures that the rule covers. Set at least one field; all that are set "
+        "must match."
+    )
+    cause: Literal["infrastructure", "user"] = Field(description="Whose fault such a failure is.")
+    node_at_fault: bool = Field(
+        default=False,
+        description="Count the failure against the node. The cause must be `infrastructure`.",
+    )
 
     @model_validator(mode="after")
     def _blames_one_party(self) -> Self:
@@ -77,9 +94,11 @@ LabelValue = Annotated[str, Field(pattern=rf"^({_NAME})?$")]
 
 
 class Requirement(Model):
-    key: LabelKey
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: list[LabelValue] = []
+    key: LabelKey = Field(description="The label's key.")
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = Field(
+        description="How the label is tested."
+    )
+    values: list[LabelValue] = Field(default=[], description="The values for `In` and `NotIn`.")
 
     @model_validator(mode="after")
     def _values_suit_the_operator(self) -> Self:
@@ -89,8 +108,12 @@ class Requirement(Model):
 
 
 class NamespaceSelector(Model):
-    match_labels: dict[LabelKey, LabelValue] = {}
-    match_expressions: list[Requirement] = []
+    match_labels: dict[LabelKey, LabelValue] = Field(
+        default={}, description="Labels that a namespace must have."
+    )
+    match_expressions: list[Requirement] = Field(
+        default=[], description="Further tests that its labels must pass."
+    )
 
 
 def _known_signal(source: str) -> str:
@@ -103,21 +126,26 @@ def _known_signal(source: str) -> str:
 
 
 class Quarantine(Model):
-    enabled: bool = Field(default=True, description="If false, only an operator's hold taints.")
+    enabled: bool = Field(
+        default=True, description="If false, only `regang quarantine` taints a node."
+    )
     durations: list[Duration] = Field(
         default=["10m", "1h", "6h", "24h"],
         min_length=1,
         max_length=10,
-        description="The length of a first quarantine, then of each repeat.",
+        description="The length of a first quarantine, then of each repeat. The last one holds "
+        "for all further repeats.",
     )
     suspect_for: Duration = Field(
-        default="1h", description="How long a node is used last once its quarantine has ended."
+        default="1h",
+        description="How long a node is the scheduler's last choice after its quarantine.",
     )
     max_percent: int = Field(
         default=20,
         ge=1,
         le=100,
-        description="The share of the nodes with a device that may be tainted, at once or an hour.",
+        description="The percentage of the nodes with a device that may be tainted, at once or "
+        "within an hour.",
     )
     ignore_signals: list[Annotated[str, AfterValidator(_known_signal)]] = Field(
         default=[],
@@ -127,36 +155,54 @@ class Quarantine(Model):
 
 
 class DefaultRetry(Model):
-    limit: int = Field(ge=1, le=100, description="Retries of each step.")
+    limit: int = Field(ge=1, le=100, description="The most times that each step runs again.")
     include_started: bool = Field(
         default=False,
-        description="Also retry steps that had begun to run. They must be repeatable.",
+        description="Also retry steps that had started, including those whose pod someone "
+        "deletes. Set it only if every step is safe to repeat.",
     )
 
 
 class PolicySpec(Model):
     mode: Literal["Enforce", "Observe"] = Field(
-        default="Enforce", description="Observe records what regang would do, and does none of it."
+        default="Enforce",
+        description="Observe records verdicts, node health and what regang would have done, but "
+        "retries no step and taints no node.",
     )
     namespace_selector: NamespaceSelector | None = Field(
-        default=None, description="The namespaces whose workflows regang looks at. Default: all."
+        default=None,
+        description="A label selector for the namespaces that regang looks at. If unset, it looks "
+        "at all.",
     )
     rules: list[Rule] = Field(
-        default=[], max_length=MAX_RULES, description="Tried in order, ahead of the built-in rules."
+        default=[],
+        max_length=MAX_RULES,
+        description="Your own rules, which are tried in order before the built-in ones.",
     )
-    quarantine: Quarantine = Quarantine()
+    quarantine: Quarantine = Field(
+        default=Quarantine(), description="How nodes that fail pods are kept out of use."
+    )
     default_retry: DefaultRetry | None = Field(
-        default=None, description="Retries of infrastructure faults, for steps with no strategy."
+        default=None,
+        description="Retries after infrastructure failures, for steps that have no retry "
+        "strategy. Off if unset.",
     )
     dead_node_timeout: Duration | None = Field(
         default=None,
-        description="End the pods of a node that has been unreachable this long, although it may "
-        "still be running them. Default: wait until the node is deleted or tainted out-of-service.",
+        description="End the pods of a node that has been unreachable this long. They may still "
+        "be running, beside their retries. If unset, regang waits until the node is "
+        "deleted or tainted out-of-service.",
     )
 
 
 class PolicyStatus(Model):
-    observed_generation: int | None = None
-    conditions: list[dict[str, Any]] = []
+    observed_generation: int | None = Field(
+        default=None, description="The generation that regang last read."
+    )
+    conditions: list[dict[str, Any]] = Field(
+        default=[], description="`Accepted`, which says whether the spec is valid, and if not, why."
+    )
     mode: str | None = Field(default=None, description="The mode in force.")
-    in_force: dict[str, Any] | None = Field(default=None, description="The spec that applies.")
+    in_force: dict[str, Any] | None = Field(
+        default=None, description="The spec that applies, which is the last valid one."
+    )

@@ -121,9 +121,3 @@ def test_a_kubeconfig_that_cannot_be_used(content, tmp_path):
     if content is not None:
         (tmp_path / "config").write_text(content)
     assert f"cannot load {tmp_path}" in error("nodes", "--kubeconfig", tmp_path / "config")
-
-
-def test_the_manual_lists_the_rules_as_they_are():
-    """To mend it, paste the output of `regang rules -o markdown`."""
-    table = run("rules", "-o", "markdown").stdout
-    assert f"\n\n{table}\n" in (DOCS / "verdicts.md").read_text()

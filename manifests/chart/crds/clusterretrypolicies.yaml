@@ -40,7 +40,8 @@ spec:
           spec:
             properties:
               mode:
-                description: Observe records what regang would do, and does none of it.
+                description: Observe records verdicts, node health and what regang would have done, but
+                  retries no step and taints no node.
                 enum:
                 - Enforce
                 - Observe
@@ -48,16 +49,20 @@ spec:
               namespaceSelector:
                 properties:
                   matchLabels:
+                    description: Labels that a namespace must have.
                     type: object
                     additionalProperties:
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
                   matchExpressions:
+                    description: Further tests that its labels must pass.
                     items:
                       properties:
                         key:
+                          description: The label's key.
                           type: string
                         operator:
+                          description: How the label is tested.
                           enum:
                           - In
                           - NotIn
@@ -65,6 +70,7 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
+                          description: The values for `In` and `NotIn`.
                           items:
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                             type: string
@@ -75,48 +81,54 @@ spec:
                       type: object
                     type: array
                 type: object
-                description: 'The namespaces whose workflows regang looks at. Default: all.'
+                description: A label selector for the namespaces that regang looks at. If unset, it looks
+                  at all.
               rules:
-                description: Tried in order, ahead of the built-in rules.
+                description: Your own rules, which are tried in order before the built-in ones.
                 items:
                   properties:
                     name:
+                      description: The name that verdicts and metrics show, as a DNS label.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     match:
-                      description: Every field that is set must match.
+                      description: The failures that the rule covers. Set at least one field; all that
+                        are set must match.
                       properties:
                         reason:
                           maxLength: 1024
                           minLength: 1
                           type: string
-                          description: RE2 pattern, searched for in the pod's or a container's reason.
+                          description: An RE2 pattern for the reason of the pod, or of a failed or wedged
+                            container.
                         message:
                           maxLength: 1024
                           minLength: 1
                           type: string
-                          description: RE2 pattern, searched for in the pod's or a container's message.
+                          description: An RE2 pattern for the message of the pod, or of a failed or wedged
+                            container.
                         exitCodes:
                           items:
                             type: integer
                           maxItems: 256
                           minItems: 1
                           type: array
-                          description: Exit codes of a failed container.
+                          description: A failed container's exit code must be one of these.
                         log:
                           maxLength: 1024
                           minLength: 1
                           type: string
-                          description: RE2 pattern, searched for in a failed container's last lines.
+                          description: An RE2 pattern for the last lines of a failed container's output.
                       type: object
                     cause:
+                      description: Whose fault such a failure is.
                       enum:
                       - infrastructure
                       - user
                       type: string
                     nodeAtFault:
-                      description: Count the failure against the node.
+                      description: Count the failure against the node. The cause must be `infrastructure`.
                       type: boolean
                   required:
                   - name
@@ -128,10 +140,11 @@ spec:
               quarantine:
                 properties:
                   enabled:
-                    description: If false, only an operator's hold taints.
+                    description: If false, only `regang quarantine` taints a node.
                     type: boolean
                   durations:
-                    description: The length of a first quarantine, then of each repeat.
+                    description: The length of a first quarantine, then of each repeat. The last one holds
+                      for all further repeats.
                     items:
                       pattern: ^([0-9]{1,6}[hms]){1,3}$
                       type: string
@@ -139,12 +152,12 @@ spec:
                     minItems: 1
                     type: array
                   suspectFor:
-                    description: How long a node is used last once its quarantine has ended.
+                    description: How long a node is the scheduler's last choice after its quarantine.
                     pattern: ^([0-9]{1,6}[hms]){1,3}$
                     type: string
                   maxPercent:
-                    description: The share of the nodes with a device that may be tainted, at once or
-                      an hour.
+                    description: The percentage of the nodes with a device that may be tainted, at once
+                      or within an hour.
                     maximum: 100
                     minimum: 1
                     type: integer
@@ -155,31 +168,37 @@ spec:
                     maxItems: 100
                     type: array
                 type: object
+                description: How nodes that fail pods are kept out of use.
               defaultRetry:
                 properties:
                   limit:
-                    description: Retries of each step.
+                    description: The most times that each step runs again.
                     maximum: 100
                     minimum: 1
                     type: integer
                   includeStarted:
-                    description: Also retry steps that had begun to run. They must be repeatable.
+                    description: Also retry steps that had started, including those whose pod someone
+                      deletes. Set it only if every step is safe to repeat.
                     type: boolean
                 required:
                 - limit
                 type: object
-                description: Retries of infrastructure faults, for steps with no strategy.
+                description: Retries after infrastructure failures, for steps that have no retry strategy.
+                  Off if unset.
               deadNodeTimeout:
                 pattern: ^([0-9]{1,6}[hms]){1,3}$
                 type: string
-                description: 'End the pods of a node that has been unreachable this long, although it
-                  may still be running them. Default: wait until the node is deleted or tainted out-of-service.'
+                description: End the pods of a node that has been unreachable this long. They may still
+                  be running, beside their retries. If unset, regang waits until the node is deleted or
+                  tainted out-of-service.
             type: object
           status:
             properties:
               observedGeneration:
                 type: integer
+                description: The generation that regang last read.
               conditions:
+                description: '`Accepted`, which says whether the spec is valid, and if not, why.'
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -189,7 +208,7 @@ spec:
                 description: The mode in force.
               inForce:
                 type: object
-                description: The spec that applies.
+                description: The spec that applies, which is the last valid one.
                 x-kubernetes-preserve-unknown-fields: true
             type: object
         x-kubernetes-validations:

@@ -46,7 +46,7 @@ spec:
           spec:
             properties:
               replicas:
-                description: The number of members.
+                description: The number of members, up to 4,096.
                 x-kubernetes-int-or-string: true
               template:
                 type: object
@@ -56,12 +56,15 @@ spec:
                 items:
                   properties:
                     name:
+                      description: The role's name, as a DNS label.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     replicas:
+                      description: The number of members in this role.
                       x-kubernetes-int-or-string: true
                     template:
+                      description: The pod template of this role's members.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   required:
@@ -71,14 +74,18 @@ spec:
                 maxItems: 16
                 minItems: 1
                 type: array
-                description: In place of replicas and template. Ranks follow this order.
+                description: Several kinds of member, in place of `replicas` and `template`. Ranks follow
+                  this order.
               minMember:
-                description: 'The fewest members that can do the work. Default: all.'
+                description: The fewest members that can do the work; all of them if unset. The gang starts
+                  with this many, rank 0 among them, and the rest join as room appears. A lost member
+                  is not replaced.
                 x-kubernetes-int-or-string: true
               succeedWhen:
                 maxLength: 63
                 type: string
-                description: The role whose success ends the gang. Its members get a hostfile.
+                description: The name of a role. The gang succeeds when that role's members have, and
+                  fails when one of them does. They get a hostfile.
               scheduleTimeout:
                 description: End as Error if the members have no nodes after this long.
                 x-kubernetes-int-or-string: true
@@ -91,13 +98,15 @@ spec:
                     maxLength: 317
                     pattern: ^([-a-z0-9.]+/)?[-A-Za-z0-9_.]+$
                     type: string
-                    description: All members get nodes with one value of this label.
+                    description: A node label. All members get nodes that have the same value for it.
                   preferred:
                     maxLength: 317
                     pattern: ^([-a-z0-9.]+/)?[-A-Za-z0-9_.]+$
                     type: string
-                    description: The same, where it fits.
+                    description: A node label. The members get nodes with the same value for it if they
+                      fit there.
                 type: object
+                description: Keeps the members together, as in one rack. Set either `required` or `preferred`.
             type: object
             x-kubernetes-validations:
             - message: a Gang's spec cannot be changed
@@ -113,21 +122,26 @@ spec:
                 - Failed
                 - Error
                 type: string
-                description: Final only once no member runs.
+                description: The gang's phase. It becomes final only once no member runs.
               message:
+                description: What the gang waits for, or how it ended.
                 type: string
               size:
+                description: The number of members that the spec asks for.
                 type: integer
               running:
+                description: The number of members that are running.
                 type: integer
               created:
-                description: Members created, once there are enough to start.
+                description: The number of members created, once there are enough to start.
                 type: integer
               succeededRanks:
+                description: The members that succeeded.
                 items:
                   type: integer
                 type: array
               failedRanks:
+                description: The members that failed or vanished.
                 items:
                   type: integer
                 type: array
@@ -136,6 +150,7 @@ spec:
                 description: When the members got their nodes.
               finishedAt:
                 type: string
+                description: When the gang ended.
               outcome:
                 enum: *id001
                 type: string
@@ -144,19 +159,24 @@ spec:
                 description: The failure that came first.
                 properties:
                   pod:
+                    description: The pod that failed.
                     type: string
                   at:
-                    description: Seconds since 1970.
+                    description: When it failed, in seconds since 1970.
                     type: integer
                   infrastructure:
+                    description: Whether the fault was the infrastructure's.
                     type: boolean
                   rule:
+                    description: The rule that recognised the failure.
                     maxLength: 253
                     type: string
                   message:
+                    description: Which member failed, on which node, and how.
                     type: string
                   exitCode:
                     type: integer
+                    description: The member's exit code, if it had one.
                 required:
                 - at
                 - infrastructure
@@ -165,7 +185,8 @@ spec:
                 type: object
               result:
                 type: string
-                description: Rank 0's termination message.
+                description: The termination message of rank 0, or of the first member of the `succeedWhen`
+                  role.
               rerun:
                 type: boolean
                 description: Whether defaultRetry has the step run again, as a new Gang.
