@@ -40,7 +40,7 @@ def test_each_malformed_pod_is_told_why_and_stops_nobody_else(cluster):
         f"lack the label {names.GANG_SIZE}": [pod("sizeless", labels={names.GANG: "sizeless"})],
         f"lacks the label {names.GANG}": [pod("nameless", labels={names.GANG_SIZE: "2"})],
         f"disagree on {names.GANG_SIZE}: '2' and '3'": disagreeing,
-        "must be seconds above 0, not 'soon'": gang(
+        "must be seconds above 0, or a duration such as 10m, not 'soon'": gang(
             "hasty", [1], annotations={membership.SCHEDULE_TIMEOUT: "soon"}
         ),
     }

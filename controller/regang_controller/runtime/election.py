@@ -20,7 +20,7 @@ from regang.kube.retrying import retry_transient
 
 log = logging.getLogger(__name__)
 
-_LEADING = Gauge("regang_leader", "1 on the replica that runs the loops.")
+_LEADING = Gauge("regang_leader", "1 on the leader, and 0 on the other replicas.")
 
 LEASE_SECONDS = 15
 # A leader stops writing this long after its last renewal began: well before anyone may take over.

@@ -14,7 +14,11 @@ K = TypeVar("K", bound=Hashable)
 
 log = logging.getLogger(__name__)
 
-_RECONCILES = Counter("regang_reconciles", "Reconciles, by loop and result.", ["loop", "result"])
+_RECONCILES = Counter(
+    "regang_reconciles",
+    "Passes of each of the controller's loops, by result: ok or error.",
+    ["loop", "result"],
+)
 
 
 class WorkQueue(Generic[K]):

@@ -2,10 +2,15 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-BINDS = Counter("regang_binds", "Binds, by result.", ["result"])
+BINDS = Counter(
+    "regang_binds", "Binds of a pod to a node, by result: bound, refused or retried.", ["result"]
+)
 ENDED = Counter("regang_pods_ended", "Pods that the scheduler ended, by reason.", ["reason"])
 WAITING = Gauge("regang_gangs_waiting", "Gangs and lone pods that are waiting to be bound.")
-LONGEST_WAIT = Gauge("regang_gang_longest_wait_seconds", "How long the oldest of them has waited.")
+LONGEST_WAIT = Gauge(
+    "regang_gang_longest_wait_seconds",
+    "The wait so far of the oldest gang or lone pod that is not yet bound.",
+)
 RESERVED = Gauge("regang_reserved_pods", "Pods for which a reservation keeps room.")
 CYCLE_SECONDS = Histogram(
     "regang_scheduling_seconds",

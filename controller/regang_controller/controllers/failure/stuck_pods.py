@@ -21,7 +21,9 @@ from regang_controller.runtime.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
 
-_RECREATED = Counter("regang_wedged_pods", "Wedged pods that were deleted, by rule.", ["rule"])
+_RECREATED = Counter(
+    "regang_wedged_pods", "Pods deleted because their node could not start them, by rule.", ["rule"]
+)
 
 MOST_DELETIONS = 3
 _KEPT_PER_NODE = 200
