@@ -20,7 +20,8 @@ def rules(output: str | None) -> None:
         listed = [
             {
                 "rule": rule.name,
-                "cause": _cause(rule.blame),
+                "cause": rule.blame.cause,
+                "unclear": rule.blame is Blame.UNCLEAR,
                 "nodeAtFault": rule.blame.node_at_fault,
                 "evidence": rule.blame.evidence,
                 "when": rule.when,
@@ -33,7 +34,7 @@ def rules(output: str | None) -> None:
 
 
 def _cause(blame: Blame) -> str:
-    return "user" if blame is Blame.USER else "infrastructure"
+    return "user, unclear" if blame is Blame.UNCLEAR else blame.cause
 
 
 def _node(blame: Blame) -> str:

@@ -106,12 +106,13 @@ def _verdict(case: Case, rule: Rule) -> Verdict:
         disruption=_quote(case.disruption.message if case.disruption else ""),
     )
     return Verdict(
-        cause="user" if rule.blame is Blame.USER else "infrastructure",
+        cause=rule.blame.cause,
         rule=rule.name,
         node_at_fault=rule.blame.node_at_fault,
         summary=summary.removesuffix(": "),
         evidence=rule.blame.evidence,
         resource=_device(case) if rule.about_device else None,
+        unclear=rule.blame is Blame.UNCLEAR,
     )
 
 

@@ -26,6 +26,8 @@ class Verdict:
     evidence: Evidence = Evidence.NONE
     resource: str | None = None
     """The device at fault, such as nvidia.com/gpu."""
+    unclear: bool = False
+    """Either party can cause such a failure, so only a retry can tell. The cause stays "user"."""
 
     def public(self) -> dict[str, str | bool]:
         """The form in the annotation `regang.io/verdict`."""
@@ -34,4 +36,5 @@ class Verdict:
             "rule": self.rule,
             "nodeAtFault": self.node_at_fault,
             "summary": self.summary,
+            **({"unclear": True} if self.unclear else {}),
         }

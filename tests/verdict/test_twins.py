@@ -257,13 +257,6 @@ USER = {
         scene(waiting("PodInitializing"), others={"init": exited(64, "key does not exist")}),
         scene(exited(65), others={"init": None, "wait": None, "supervisor": exited(1)}),
     ],
-    "peer-lost": [
-        prints("RuntimeError: Connection closed by peer\n" + EMISSARY),
-        prints("Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE)"),
-        prints("DistBackendError: NCCL error: remote process exited\nChildFailedError: "),
-        prints("RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer", gpus=0),
-        prints("ORTE has lost communication with a remote daemon."),
-    ],
     "unexplained": [scene(None, others={"init": None, "wait": None})],
     "exit-code": [
         scene(exited(137)),
@@ -298,8 +291,23 @@ USER = {
         prints("NVRM: Xid (PCI:0000:3b:00): 13, Graphics Exception 79"),
         prints("[rank0]: KeyError: 'x'\n[rank1]: RuntimeError: Connection closed by peer"),
         prints("NCCL watchdog thread terminated: CUDA error: device-side assert triggered"),
-        prints("RuntimeError: CUDA error: unspecified launch failure"),
         prints("RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error."),
+    ],
+}
+
+UNCLEAR = {
+    "peer-lost": [
+        prints("RuntimeError: Connection closed by peer\n" + EMISSARY),
+        prints("Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE)"),
+        prints("DistBackendError: NCCL error: remote process exited\nChildFailedError: "),
+        prints("RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer", gpus=0),
+        prints("ORTE has lost communication with a remote daemon."),
+    ],
+    "device-error": [
+        prints("RuntimeError: CUDA error: unspecified launch failure"),
+        prints("RuntimeError: CUDA error: unknown error"),
+        prints("RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable"),
+        prints("Memory access fault by GPU node-2 (Agent handle: 0x1) on address (nil)."),
     ],
 }
 
@@ -350,6 +358,14 @@ def test_infrastructure(rule, pod):
 def test_user(rule, pod):
     verdict = classify(pod)
     assert (verdict.cause, verdict.rule, verdict.node_at_fault) == ("user", rule, False)
+    assert "unclear" not in verdict.public()
+
+
+@pytest.mark.parametrize(("rule", "pod"), listed(UNCLEAR))
+def test_unclear(rule, pod):
+    verdict = classify(pod)
+    assert (verdict.cause, verdict.rule, verdict.node_at_fault) == ("user", rule, False)
+    assert verdict.unclear and verdict.public()["unclear"] is True
 
 
 @pytest.mark.parametrize("pod", NOTHING_WRONG)
@@ -377,4 +393,6 @@ def test_volcanos_event_outlives_its_condition():
 
 def test_every_rule_has_a_name_of_its_own_and_a_test():
     tested = {classify(case["pod"]).rule for case in CASES} | {rule for _, rule in EVENTS if rule}
-    assert sorted(rule.name for rule in RULES) == sorted({*tested, *INFRASTRUCTURE, *USER})
+    assert sorted(rule.name for rule in RULES) == sorted(
+        {*tested, *INFRASTRUCTURE, *USER, *UNCLEAR}
+    )

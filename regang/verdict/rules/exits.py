@@ -86,9 +86,19 @@ EXITS = (
         matching.deleted,
         "the pod on node {node} was deleted",
     ),
+    _gpu_fault(
+        "device-error",
+        Blame.UNCLEAR,
+        "Output: CUDA error 999, a busy device, an unspecified launch failure, or a ROCm memory "
+        "fault or hang",
+        r"CUDA unknown error|CUDA error: unknown error|CUDA_ERROR_UNKNOWN|cudaErrorUnknown"
+        r"|busy or unavailable|unspecified launch failure|CUDA_ERROR_LAUNCH_FAILED"
+        r"|Memory access fault by GPU|HW Exception by GPU",
+        "a device error that the node or the program can cause",
+    ),
     Rule(
         "peer-lost",
-        Blame.USER,
+        Blame.UNCLEAR,
         "Output: NCCL, Gloo, MPI or a rendezvous lost another process. In a gang, that other "
         "member's verdict decides",
         matching.peer_lost,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import Literal
 
 from regang.verdict import matching
 from regang.verdict.model import Evidence
@@ -11,14 +12,19 @@ class Blame(Enum):
     """Whose fault it is, and what that means for the node."""
 
     USER = "user"
+    UNCLEAR = "user, though the infrastructure can cause the same"
     CLUSTER = "infrastructure"
     NODE_NO_STRIKE = "node, no strike"
     NODE_IF_CONFIRMED = "node, if two namespaces agree"
     NODE = "node"
 
     @property
+    def cause(self) -> Literal["infrastructure", "user"]:
+        return "user" if self in (Blame.USER, Blame.UNCLEAR) else "infrastructure"
+
+    @property
     def node_at_fault(self) -> bool:
-        return self not in (Blame.USER, Blame.CLUSTER)
+        return self not in (Blame.USER, Blame.UNCLEAR, Blame.CLUSTER)
 
     @property
     def evidence(self) -> Evidence:
