@@ -23,7 +23,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.cli_pods import TEMPLATE, step
 from regang.api import names
-from regang.argo import error_status
 from regang_sandbox.api import Api, Object
 from regang_sandbox.sandbox import Sandbox
 from regang_sandbox.waiting import until
@@ -83,7 +82,7 @@ def _through_the_api_server(storm: _Storm) -> list[float]:
         time.sleep(max(0, due - time.monotonic()))
         kubelet, name = storm.api.as_node(pod["spec"]["nodeName"]), pod["metadata"]["name"]
         stored = kubelet.patch("Pod", name, {"status": REJECTED}, sub="status", style="strategic")
-        return error_status.VERDICT_ENTRY in str(stored["status"].get("initContainerStatuses"))
+        return names.VERDICT_ENTRY in str(stored["status"].get("initContainerStatuses"))
 
     with ThreadPoolExecutor(16) as pool:
         if not all(pool.map(lambda each: reject(*each), storm.due())):

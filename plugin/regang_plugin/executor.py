@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from regang.api import gang, resources
+from regang.api import gang, names, resources
 from regang.api.gang import GangStatus, Phase
 from regang.kube.errors import ApiError
 from regang.kube.meta import Object
@@ -98,7 +98,7 @@ class Executor:
         if not any(reference.uid == owner.uid for reference in meta.owner_references):
             return reply(Phase.ERROR, f"Gang {name} exists, and belongs to something else")
         # `argo retry` repeats every name and uid. Only the workflow's start tells its runs apart.
-        if (meta.annotations.get(gang.RUN) or meta.creation_timestamp or "") < run:
+        if (meta.annotations.get(names.RUN) or meta.creation_timestamp or "") < run:
             self._followed.pop(name, None)
             if not meta.deletion_timestamp:
                 await self._api.delete(path, uid=meta.uid)

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from pydantic import ValidationError
 
-from regang.api import gang, names, resources
+from regang.api import names, resources
 from regang.api.durations import argo_seconds
 from regang.api.gang import GangSpec, StepId
 from regang.api.template import describe
@@ -84,13 +84,13 @@ class Step:
         for role, _ in checked.ranked_roles():
             _check_inherited_metadata(role.template.get("metadata") or {})
 
-        annotations = {gang.ID: self._id_text, gang.RUN: workflow.status.started_at or ""}
+        annotations = {names.STEP_ID: self._id_text, names.RUN: workflow.status.started_at or ""}
         if self.reruns:
             annotations[names.RERUN] = str(self.reruns)
         if timeout := template.get("timeout"):
             if (limit := argo_seconds(str(timeout))) is None:
                 raise Refusal("timeout: write a duration such as 90s, 10m or 1h30m")
-            annotations[gang.TIMEOUT] = str(math.ceil(limit))
+            annotations[names.STEP_TIMEOUT] = str(math.ceil(limit))
         owner = {
             "apiVersion": resources.WORKFLOWS.api_version,
             "kind": resources.WORKFLOWS.kind,
@@ -98,7 +98,7 @@ class Step:
             "uid": self.workflow.uid,
             "controller": True,
         }
-        labels = {names.ARGO_WORKFLOW: self.workflow.name, gang.WORKFLOW_UID: self.workflow.uid}
+        labels = {names.ARGO_WORKFLOW: self.workflow.name, names.WORKFLOW_UID: self.workflow.uid}
         return {
             "apiVersion": resources.GANGS.api_version,
             "kind": resources.GANGS.kind,

@@ -5,7 +5,7 @@ import logging
 
 import msgspec
 
-from regang.api import gang, resources
+from regang.api import gang, names, resources
 from regang.kube.errors import ApiError
 from regang.kube.meta import Meta, Object, PartialStruct
 from regang_plugin.api import Api
@@ -37,7 +37,7 @@ class Watch:
         path = resources.GANGS.path(workflow.namespace)
         while True:
             try:
-                async for line in api.watch(path, f"{gang.WORKFLOW_UID}={workflow.uid}"):
+                async for line in api.watch(path, f"{names.WORKFLOW_UID}={workflow.uid}"):
                     self._apply(msgspec.json.decode(line, type=_Event))
             except (ApiError, msgspec.DecodeError) as error:
                 log.warning("cannot watch Gangs: %r", str(error))

@@ -23,12 +23,6 @@ from regang.api.template import PodTemplate, usable
 MAX_SIZE = 4096
 MAX_ROLES = 16
 
-# Annotations that tie a Gang to the step that asked for it
-ID = "regang.io/id"
-RUN = "regang.io/run"
-TIMEOUT = "regang.io/timeout"
-# A label, so that the plugin can watch its own workflow's Gangs
-WORKFLOW_UID = "regang.io/workflow-uid"
 
 _LONGEST = 2**31 - 1
 _INT_OR_STRING = WithJsonSchema({"anyOf": [{"type": "integer"}, {"type": "string"}]})

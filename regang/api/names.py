@@ -1,6 +1,10 @@
-"""The names that regang and Argo put on objects."""
+"""The names, labels and annotations that regang and Argo put on objects.
+
+Every key under `regang.io/` is spelled here and nowhere else.
+"""
 
 GROUP = "regang.io"
+PREFIX = f"{GROUP}/"
 VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 
@@ -18,8 +22,33 @@ GANG_SIZE = "regang.io/gang-size"
 STEERED = "regang.io/steered"
 DEFAULT_RETRY = "regang.io/default-retry"
 PROBE = "regang.io/probe"
+# On a gang's members and on its Service, which selects them by it. The value is the Service's name.
+SERVICE = "regang.io/service"
+# On a Gang's members: the name of their role.
+ROLE = "regang.io/role"
+# On a Gang's members: a digest that all attempts at one step share.
+STEP_KEY = "regang.io/lineage"
+# On a Gang, so that the plugin can watch its own workflow's Gangs.
+WORKFLOW_UID = "regang.io/workflow-uid"
 
-# Annotations
+# Annotations that users write on a member
+RANK = "regang.io/rank"
+REQUIRED = "regang.io/required"
+SCHEDULE_TIMEOUT = "regang.io/schedule-timeout"
+TOPOLOGY_PREFERRED = "regang.io/topology-preferred"
+TOPOLOGY_REQUIRED = "regang.io/topology-required"
+
+# Annotations that tie a Gang to the step that asked for it
+STEP_ID = "regang.io/id"
+STEP_TIMEOUT = "regang.io/timeout"
+# When that run of the workflow began, which is all that `argo retry` changes.
+RUN = "regang.io/run"
+
+# Other annotations
+# On a member that decides its Gang's success: the text of its MPI hostfile.
+HOSTFILE = "regang.io/hostfile"
+# On a Gang's members: podGC's "<strategy>/<delay>". Without it, one stays as long as its Gang.
+POD_GC = "regang.io/pod-gc"
 VERDICT = "regang.io/verdict"
 OUTCOME = "regang.io/outcome"
 HEALTH = "regang.io/health"
@@ -36,6 +65,13 @@ RERUN = "regang.io/rerun"
 
 # The condition of a pod whose end the status webhook holds back.
 HELD = "regang.io/Held"
+
+# The two entries that the status webhook adds to `initContainerStatuses`. The API server compares
+# statuses by name, and these cannot clash, since no container's name has a dot.
+VERDICT_ENTRY = "regang.io"
+ORIGINAL_ENTRY = "original.regang.io"
+# The image of every entry that we add, a containerSet's stand-ins included.
+SYNTHETIC_IMAGE = "regang.io/synthetic"
 
 # The `status.reason` of a member that was stopped before it had a node.
 GANG_ENDED = "GangEnded"

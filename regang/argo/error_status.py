@@ -7,20 +7,15 @@ and the finish time from which Argo counts its backoff.
 
 import msgspec
 
+from regang.api import names
 from regang.argo import held
 from regang.kube.pods import Pod, Waiting
-
-# The API server compares statuses by name, and these cannot clash: no container name has a dot.
-VERDICT_ENTRY = "regang.io"
-ORIGINAL_ENTRY = "original.regang.io"
-# The image of every entry that we add, a containerSet's stand-ins included.
-SYNTHETIC_IMAGE = "regang.io/synthetic"
 
 
 def error_marker(pod: Pod) -> Waiting | None:
     """What Argo was told, if the status is reshaped."""
     entries = pod.status.init_container_statuses
-    return entries[0].state.waiting if entries and entries[0].name == VERDICT_ENTRY else None
+    return entries[0].state.waiting if entries and entries[0].name == names.VERDICT_ENTRY else None
 
 
 def original(pod: Pod) -> Pod:
@@ -32,15 +27,19 @@ def original(pod: Pod) -> Pod:
     if error_marker(pod) is None:
         return pod
     status = pod.status
-    kept = (e.state.terminated for e in status.init_container_statuses if e.name == ORIGINAL_ENTRY)
+    kept = (
+        e.state.terminated for e in status.init_container_statuses if e.name == names.ORIGINAL_ENTRY
+    )
     restored = msgspec.structs.replace(
         status,
         message=next((state.message for state in kept if state), ""),
         init_container_statuses=tuple(
-            entry for entry in status.init_container_statuses if entry.image != SYNTHETIC_IMAGE
+            entry
+            for entry in status.init_container_statuses
+            if entry.image != names.SYNTHETIC_IMAGE
         ),
         container_statuses=tuple(
-            entry for entry in status.container_statuses if entry.image != SYNTHETIC_IMAGE
+            entry for entry in status.container_statuses if entry.image != names.SYNTHETIC_IMAGE
         ),
     )
     return msgspec.structs.replace(pod, status=restored)

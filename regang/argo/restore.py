@@ -1,6 +1,6 @@
 """Gives a reshaped pod the status that its kubelet reported."""
 
-from regang.api import resources
+from regang.api import names, resources
 from regang.argo import error_status
 from regang.kube.client import Client, ignore_status
 from regang.kube.pods import Pod
@@ -25,7 +25,7 @@ async def restore_status(client: Client, pod: Pod) -> None:
         {"op": "remove", "path": f"/status/{field}/{index}"}
         for field, entries in lists.items()
         for index in reversed(range(len(entries)))
-        if entries[index].image == error_status.SYNTHETIC_IMAGE
+        if entries[index].image == names.SYNTHETIC_IMAGE
     ]
     # A failed `test` is answered with 422.
     with ignore_status(404, 409, 422):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from regang.api import gang as gang_api
 from regang.api import names, resources
 from regang.cli import evidence, files, taints, terminal
 from regang.cli.target import Target, file_option, name_of, output_option, targeted
@@ -68,7 +67,7 @@ async def _read(client: "Client", namespace: str, name: str) -> tuple[Workflow, 
     workflow = await _find(client, namespace, name)
     namespace, uid = workflow.metadata.namespace, workflow.metadata.uid
     of_workflow = {"labelSelector": f"{names.ARGO_WORKFLOW}={name}"}
-    with_uid = {"labelSelector": f"{gang_api.WORKFLOW_UID}={uid}"}
+    with_uid = {"labelSelector": f"{names.WORKFLOW_UID}={uid}"}
     listed, gangs, events = await asyncio.gather(
         evidence.listed_if_allowed(client, resources.PODS, namespace, Pod, **of_workflow),
         evidence.listed_if_allowed(client, resources.GANGS, namespace, Gang, **with_uid),

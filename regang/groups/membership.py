@@ -7,12 +7,6 @@ from regang.api import names
 from regang.argo.node_names import enclosing
 from regang.kube.pods import Pod
 
-# Annotations that a member may carry.
-TOPOLOGY_REQUIRED = "regang.io/topology-required"
-TOPOLOGY_PREFERRED = "regang.io/topology-preferred"
-SCHEDULE_TIMEOUT = "regang.io/schedule-timeout"
-REQUIRED = "regang.io/required"
-
 COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
 VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 VOLCANO_ROLE = "volcano.sh/task-spec"
@@ -60,4 +54,4 @@ def scheduling_key(pod: Pod) -> GangKey:
 
 def is_required(pod: Pod) -> bool:
     """Whether its gang cannot do without it, however many other members there are."""
-    return pod.metadata.annotations.get(REQUIRED) == "true"
+    return pod.metadata.annotations.get(names.REQUIRED) == "true"

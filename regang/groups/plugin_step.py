@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from regang.api import names
-from regang.groups import membership, pod_metadata
+from regang.groups import pod_metadata
 
 # The fields of a template that Argo itself applies to a plugin step.
 _BY_ARGO = {
@@ -69,9 +69,9 @@ MENDS = {
 }
 _SET_BY_REGANG = ("hostname", "restartPolicy", "schedulerName", "subdomain")
 _FIELD_FOR = {
-    membership.SCHEDULE_TIMEOUT: "scheduleTimeout",
-    membership.TOPOLOGY_PREFERRED: "topology",
-    membership.TOPOLOGY_REQUIRED: "topology",
+    names.SCHEDULE_TIMEOUT: "scheduleTimeout",
+    names.TOPOLOGY_PREFERRED: "topology",
+    names.TOPOLOGY_REQUIRED: "topology",
 }
 
 
@@ -106,7 +106,8 @@ def topology_annotation(topology: object) -> dict[str, str]:
     match [item for item in given.items() if item[1] is not None]:
         case [("required" | "preferred" as kind, str(label))]:
             if "{{" in label or pod_metadata.is_label_key(label):
-                return {f"regang.io/topology-{kind}": label}
+                required = kind == "required"
+                return {names.TOPOLOGY_REQUIRED if required else names.TOPOLOGY_PREFERRED: label}
     raise ValueError(
         'topology: write either {"required": label} or {"preferred": label}, with the key of a '
         f"node label such as topology.kubernetes.io/zone, not {topology!r:.200}"

@@ -6,11 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from regang.api import names
 from regang.api.durations import argo_seconds
-from regang.groups import membership
 from regang.kube.meta import Object
-
-PREFIX = f"{names.GROUP}/"
-RANK = "regang.io/rank"
 
 Items = Iterable[tuple[str, str]]
 
@@ -33,11 +29,11 @@ def _is_timeout(text: str) -> bool:
 _NODE_LABEL = (is_label_key, "the key of a node label, such as topology.kubernetes.io/zone")
 # The annotations that users write: a test of the value, and the words for what passes it.
 _VALUES: dict[str, tuple[Callable[[str], object], str]] = {
-    RANK: (re.compile(r"[0-9]{1,9}").fullmatch, "a whole number from 0"),
-    membership.REQUIRED: (re.compile("true|false").fullmatch, '"true" or "false"'),
-    membership.SCHEDULE_TIMEOUT: (_is_timeout, "seconds above 0, or a duration such as 10m"),
-    membership.TOPOLOGY_REQUIRED: _NODE_LABEL,
-    membership.TOPOLOGY_PREFERRED: _NODE_LABEL,
+    names.RANK: (re.compile(r"[0-9]{1,9}").fullmatch, "a whole number from 0"),
+    names.REQUIRED: (re.compile("true|false").fullmatch, '"true" or "false"'),
+    names.SCHEDULE_TIMEOUT: (_is_timeout, "seconds above 0, or a duration such as 10m"),
+    names.TOPOLOGY_REQUIRED: _NODE_LABEL,
+    names.TOPOLOGY_PREFERRED: _NODE_LABEL,
 }
 _BY_USERS = {
     "label": {names.GANG, names.GANG_SIZE, names.DEFAULT_RETRY},
@@ -45,15 +41,15 @@ _BY_USERS = {
 }
 # Every key that regang writes on a pod must be here, or that pod would be refused.
 _BY_REGANG = {
-    "label": {names.STEERED, "regang.io/lineage", "regang.io/role", "regang.io/service"},
+    "label": {names.STEERED, names.STEP_KEY, names.ROLE, names.SERVICE},
     "annotation": {
         names.OUTCOME,
         names.VERDICT,
         names.STOPPED_AT,
         names.STOPPED_FOR,
         names.GANG_CAUSE,
-        "regang.io/hostfile",
-        "regang.io/pod-gc",
+        names.HOSTFILE,
+        names.POD_GC,
     },
 }
 KNOWN = frozenset().union(*_BY_USERS.values(), *_BY_REGANG.values())
@@ -72,7 +68,7 @@ def mistake(labels: Items, annotations: Items) -> str | None:
     for key, value in ours:
         if value and key in _VALUES and not _VALUES[key][0](value):
             return f"the annotation {key} must be {_VALUES[key][1]}, not {value[:_LONGEST_QUOTE]!r}"
-    both = (membership.TOPOLOGY_REQUIRED, membership.TOPOLOGY_PREFERRED)
+    both = (names.TOPOLOGY_REQUIRED, names.TOPOLOGY_PREFERRED)
     if {key for key, value in ours if value}.issuperset(both):
         return f"the annotations {both[0]} and {both[1]} cannot be combined; remove one"
     return None
@@ -91,7 +87,7 @@ def nearest(word: str, choices: Collection[str]) -> str:
 
 
 def _is_ours(key: str) -> bool:
-    return key[: len(PREFIX)].lower() == PREFIX
+    return key[: len(names.PREFIX)].lower() == names.PREFIX
 
 
 def _unknown(kind: str, key: str) -> str:

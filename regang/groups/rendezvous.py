@@ -5,11 +5,8 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
+from regang.api import names
 from regang.kube.pods import Pod
-
-RANK = "regang.io/rank"
-# On a gang's members and on its Service, which selects them by it. The value is the Service's name.
-SERVICE = "regang.io/service"
 
 PORT = 29500
 
@@ -29,7 +26,7 @@ def number(text: str | None) -> int | None:
 
 
 def rank_of(pod: Pod) -> int | None:
-    return number(pod.metadata.annotations.get(RANK))
+    return number(pod.metadata.annotations.get(names.RANK))
 
 
 @dataclass(frozen=True, kw_only=True)

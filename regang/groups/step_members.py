@@ -51,14 +51,14 @@ def wire(pod: dict[str, Any], *, enforced: bool) -> None:
     if not size or not (key := step_gang(head)):
         return
     metadata, spec = pod["metadata"], pod["spec"]
-    metadata["labels"][rendezvous.SERVICE] = key[1]
+    metadata["labels"][names.SERVICE] = key[1]
     if enforced and spec.get("schedulerName", "default-scheduler") == "default-scheduler":
         spec["schedulerName"] = names.SCHEDULER
 
     node_name = metadata["annotations"][names.ARGO_NODE_NAME]
     in_loop = _LOOP_INDEX.search(node_name)
     # Empty where no rank can be told, which still shows that the pod has been here.
-    rank = metadata["annotations"].setdefault(rendezvous.RANK, in_loop[1] if in_loop else "")
+    rank = metadata["annotations"].setdefault(names.RANK, in_loop[1] if in_loop else "")
     if (number := rendezvous.number(rank)) is not None:
         attempt = sum(map(int, _ATTEMPT.findall(node_name)))
         network = rendezvous.Network(

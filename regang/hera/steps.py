@@ -16,7 +16,7 @@ from hera.workflows._mixins import TemplateMixin
 
 from regang.api import names
 from regang.api.gang import MAX_SIZE, Count, Seconds
-from regang.groups import membership, plugin_step, pod_metadata
+from regang.groups import plugin_step, pod_metadata
 from regang.hera.arguments import check_template, in_python_words, is_tag, number
 from regang.hera.memory import with_shm
 from regang.hera.plugin import Topology
@@ -65,7 +65,7 @@ def gang(
         annotations = {} if topology is None else plugin_step.topology_annotation(topology)
         if schedule_timeout is not None:
             seconds = number("schedule_timeout", str(schedule_timeout), Seconds, _TIME)
-            annotations[membership.SCHEDULE_TIMEOUT] = seconds
+            annotations[names.SCHEDULE_TIMEOUT] = seconds
         _check_metadata(script, annotations)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -117,7 +117,7 @@ def _check_script_arguments(script: dict[str, Any], size: str) -> None:
 def _check_metadata(script: dict[str, Any], ours: dict[str, str]) -> None:
     """Checks the user's keys under `regang.io/`, beside the annotations that @gang adds."""
     labels, given = script.get("labels") or {}, script.get("annotations") or {}
-    for key in (names.GANG, names.GANG_SIZE, pod_metadata.RANK, *ours):
+    for key in (names.GANG, names.GANG_SIZE, names.RANK, *ours):
         if key in labels or key in given:
             argument = "labels" if key in labels else "annotations"
             raise ValueError(f"{argument}: @gang sets {key} itself; remove it")
@@ -264,7 +264,7 @@ class _Member:
         script = whole.built_script()
         given = script.metadata or models.Metadata()
         labels = {names.GANG: str(whole.name)[:63].rstrip("-"), names.GANG_SIZE: whole.size}
-        annotations = (whole.annotations or {}) | ({pod_metadata.RANK: "0"} if self.first else {})
+        annotations = (whole.annotations or {}) | ({names.RANK: "0"} if self.first else {})
         if script.inputs and script.inputs.parameters:
             script.inputs.parameters = [
                 models.Parameter(name=each.name) for each in script.inputs.parameters

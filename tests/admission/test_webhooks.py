@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from regang.api import names
-from regang.argo.error_status import VERDICT_ENTRY
+from regang.api.names import VERDICT_ENTRY
 from regang_sandbox.api import ApiError
 from regang_sandbox.waiting import until
 from tests.builders import REJECTED, REJECTION, raw_pod

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from benchmarks.chaos.load import gang_workflow
 from benchmarks.chaos.programs import attempt_of
-from regang.api.names import STOPPED_FOR
-from regang.groups.rendezvous import RANK
+from regang.api.names import RANK, STOPPED_FOR
 from regang_sandbox.nodes import outcomes
 from regang_sandbox.nodes.worker import STOP_SECONDS
 from regang_sandbox.waiting import until

@@ -8,9 +8,9 @@ import msgspec
 import pytest
 
 from regang.api import names
+from regang.api.names import RANK
 from regang.api.outcome import Outcome
 from regang.argo import held
-from regang.groups.rendezvous import RANK
 from regang.kube.pods import Pod
 from regang_controller.controllers.failure.attribution import NodeAttribution
 from regang_controller.services.failed_nodes import FailedNodeCache

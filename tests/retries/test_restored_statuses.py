@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from regang.api import names
-from regang.argo.error_status import SYNTHETIC_IMAGE
+from regang.api.names import SYNTHETIC_IMAGE
 from regang_sandbox.waiting import until
 from tests.workflows import ON_ERROR, dag, is_first_try, phases, recorded, step, task, workflow
 

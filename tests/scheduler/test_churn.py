@@ -8,7 +8,6 @@ from contextlib import suppress
 import pytest
 
 from regang.api import names
-from regang.groups import membership
 from regang_sandbox.api import ApiError
 from regang_sandbox.waiting import until
 from tests.builders import GPU
@@ -44,9 +43,9 @@ class Churn(random.Random):
         rules = [
             {},
             {"activeDeadlineSeconds": 1},
-            {"annotations": {membership.TOPOLOGY_REQUIRED: "rack"}},
-            {"annotations": {membership.TOPOLOGY_PREFERRED: "rack"}},
-            {"annotations": {membership.SCHEDULE_TIMEOUT: "2"}},
+            {"annotations": {names.TOPOLOGY_REQUIRED: "rack"}},
+            {"annotations": {names.TOPOLOGY_PREFERRED: "rack"}},
+            {"annotations": {names.SCHEDULE_TIMEOUT: "2"}},
             {"affinity": {"podAntiAffinity": {REQUIRED: [peers]}}},
             {"affinity": {"podAffinity": {REQUIRED: [peers | {"topologyKey": "rack"}]}}},
             {"topologySpreadConstraints": [spread]},

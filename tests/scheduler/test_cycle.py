@@ -2,7 +2,7 @@
 
 import pytest
 
-from regang.groups.membership import SCHEDULE_TIMEOUT
+from regang.api.names import SCHEDULE_TIMEOUT
 from regang.kube.meta import timestamp
 from regang_controller.scheduler.placement.simulation import Simulation
 from regang_controller.scheduler.writers.evictor import HALF_BOUND, PREEMPTED, TIMED_OUT

@@ -41,7 +41,7 @@ def test_each_malformed_pod_is_told_why_and_stops_nobody_else(cluster):
         f"lacks the label {names.GANG}": [pod("nameless", labels={names.GANG_SIZE: "2"})],
         f"disagree on {names.GANG_SIZE}: '2' and '3'": disagreeing,
         "must be seconds above 0, or a duration such as 10m, not 'soon'": gang(
-            "hasty", [1], annotations={membership.SCHEDULE_TIMEOUT: "soon"}
+            "hasty", [1], annotations={names.SCHEDULE_TIMEOUT: "soon"}
         ),
     }
     unschedulable = [
@@ -52,7 +52,7 @@ def test_each_malformed_pod_is_told_why_and_stops_nobody_else(cluster):
         ("do not match", on_nodes("not-a-number", {"matchExpressions": [not_a_number]})),
         (
             "lack the topology label",
-            gang("odd-key", [1], annotations={membership.TOPOLOGY_REQUIRED: "\u2603 {x}\n" * 500}),
+            gang("odd-key", [1], annotations={names.TOPOLOGY_REQUIRED: "\u2603 {x}\n" * 500}),
         ),
     ]
     for members in (*unsupported.values(), *(members for _, members in unschedulable)):
@@ -77,7 +77,7 @@ def test_with_no_nodes_at_all_every_kind_of_gang_is_told_so(cluster):
     cluster.regang.disable()
     cluster.regang.start()
     for members in (
-        gang("mixed", [1, 2], annotations={membership.TOPOLOGY_REQUIRED: "rack"}),
+        gang("mixed", [1, 2], annotations={names.TOPOLOGY_REQUIRED: "rack"}),
         gang("near", [1, 1], affinity={"podAffinity": {REQUIRED: [term]}}),
         gang("spread", [1, 1], topologySpreadConstraints=[spread]),
     ):
@@ -162,7 +162,7 @@ def test_one_namespaces_impossible_gangs_do_not_delay_anothers(cluster):
     add_nodes(cluster, 2, 2)
     rules = {
         "priorityClassName": kit.priority_class(cluster, 100),
-        "annotations": {membership.TOPOLOGY_REQUIRED: "no-such-label"},
+        "annotations": {names.TOPOLOGY_REQUIRED: "no-such-label"},
     }
     kit.create_many(hog, [gang(f"g{index}", [1], **rules)[0] for index in range(BACKLOG)])
     cluster.regang.start()

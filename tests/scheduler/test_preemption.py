@@ -3,7 +3,6 @@
 import pytest
 
 from regang.api import names
-from regang.groups import membership
 from tests.scheduler import kit
 from tests.scheduler.kit import add_nodes, bound, create, foreign, gang, pod, survivors, waiting
 
@@ -143,7 +142,7 @@ def test_a_required_member_is_never_one_that_its_gang_can_spare(cluster, high):
     api = cluster.api
     add_nodes(cluster, 3)
     *members, replacement = gang("elastic", [1] * 4, size=2)
-    members[2]["metadata"]["annotations"] = {membership.REQUIRED: "true"}
+    members[2]["metadata"]["annotations"] = {names.REQUIRED: "true"}
     elastic = create(api, members)
     bound(api, elastic)
 

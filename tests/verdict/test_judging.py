@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from regang.api import names
 from regang.api.policy import Rule
-from regang.argo import error_status
 from regang.kube.pods import Pod
 from regang.verdict import Evidence, classify, failed_at, log_containers, never_started
 from tests.builders import GPU, REJECTED, REJECTION, raw_pod
@@ -104,10 +103,10 @@ def test_a_reshaped_status_gets_the_verdict_of_the_original():
     expected = classify(pod)
     pod["status"]["message"] = ""
     pod["status"]["initContainerStatuses"] = [
-        {"name": name, "image": error_status.SYNTHETIC_IMAGE, "state": state}
+        {"name": name, "image": names.SYNTHETIC_IMAGE, "state": state}
         for name, state in (
-            (error_status.VERDICT_ENTRY, waiting("forged", "anything")),
-            (error_status.ORIGINAL_ENTRY, exited(0, REJECTION)),
+            (names.VERDICT_ENTRY, waiting("forged", "anything")),
+            (names.ORIGINAL_ENTRY, exited(0, REJECTION)),
         )
     ]
     assert classify(pod) == expected

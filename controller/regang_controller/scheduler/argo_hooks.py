@@ -1,8 +1,8 @@
 """The scheduler's two special rules for Argo's pods."""
 
 from regang.api import names
+from regang.api.names import RANK
 from regang.groups.membership import Source
-from regang.groups.rendezvous import RANK
 from regang_controller.scheduler.cache.foreign_pods import ForeignPendingPods
 from regang_controller.scheduler.cache.nominator import Nominator
 from regang_controller.scheduler.cache.pod_group_info import MemberCounts, PodGroupInfo

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from regang.argo.error_status import ORIGINAL_ENTRY, SYNTHETIC_IMAGE, VERDICT_ENTRY
+from regang.api.names import ORIGINAL_ENTRY, SYNTHETIC_IMAGE, VERDICT_ENTRY
 from regang.argo.workflow import Template
 from regang.kube.pods import Pod
 from regang.verdict import Verdict

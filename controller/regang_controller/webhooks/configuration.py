@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from regang.api import names
+from regang.api.names import VERDICT_ENTRY
 from regang.api.policy import PolicySpec
-from regang.argo.error_status import VERDICT_ENTRY
 from regang_controller.settings import Settings
 from regang_controller.webhooks.certificates import Authority
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from regang.api import gang as gang_api
 from regang.api import names
 from regang.api.outcome import Outcome
-from regang.argo import error_status
 from regang.cli.views import gangs
 from regang.cli.views.verdicts import Shown, View
 from regang.cli.views.workflow import Step, Workflow
@@ -16,7 +15,7 @@ from regang.kube.pods import Pod
 _NUMBERED = re.compile(r"(.*)\((\d{1,9})\)", re.DOTALL)
 # How Argo words the entry that the status webhook adds.
 _RESHAPED = re.compile(
-    rf"before {re.escape(error_status.VERDICT_ENTRY)} container starts due to ([\w-]+): (.*)",
+    rf"before {re.escape(names.VERDICT_ENTRY)} container starts due to ([\w-]+): (.*)",
     re.DOTALL,
 )
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
@@ -57,7 +56,7 @@ class Story:
         self._steps = workflow.steps() or {key: _step_of(key, p) for key, p in self._pods.items()}
         self._named = {step.name: step for step in self._steps.values()}
         ids = (
-            (gang_api.StepId.parse(g.metadata.annotations.get(gang_api.ID, "")), g)
+            (gang_api.StepId.parse(g.metadata.annotations.get(names.STEP_ID, "")), g)
             for g in owned_gangs
         )
         self._gangs = {step.node_name: gang for step, gang in ids if step}

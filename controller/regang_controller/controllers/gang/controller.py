@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from prometheus_client import Counter
 from pydantic import ValidationError
 
-from regang.api import resources
+from regang.api import names, resources
 from regang.api.gang import Cause, GangSpec, GangStatus, Phase
 from regang.api.template import describe
 from regang.argo import workflow as argo
@@ -319,7 +319,7 @@ def _owner_of(pod: Pod) -> str | None:
 
 
 def _step_if_live(pod: Pod) -> tuple[str, str] | None:
-    step_key = pod.metadata.labels.get(pod_builder.STEP_KEY)
+    step_key = pod.metadata.labels.get(names.STEP_KEY)
     is_live = step_key and pod.owner("Gang") and not pod.finished
     return (pod.metadata.namespace, step_key) if step_key and is_live else None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from regang.api import resources
+from regang.api import names, resources
 from regang.api.gang import GangSpec
 from regang.groups import rendezvous
 from regang.kube.client import Client
@@ -46,7 +46,7 @@ def by_rank(gang: Gang, pods: list[Pod]) -> dict[int, Pod]:
 async def read_members(client: Client, gang: Gang) -> dict[int, Pod]:
     """From the API server, for the decisions that a lagging cache would get wrong."""
     namespace, service = gang.service
-    selector = {"labelSelector": f"{rendezvous.SERVICE}={service}"}
+    selector = {"labelSelector": f"{names.SERVICE}={service}"}
     return by_rank(gang, await client.list(resources.PODS.path(namespace), Pod, params=selector))
 
 

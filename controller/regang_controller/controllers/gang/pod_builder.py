@@ -8,16 +8,12 @@ import msgspec
 
 from regang.api import names
 from regang.api.gang import GangSpec, Role
-from regang.groups import membership, rendezvous
+from regang.groups import rendezvous
 from regang_controller.controllers.gang.types import Gang
-
-STEP_KEY = "regang.io/lineage"
-ROLE = "regang.io/role"
-HOSTFILE = "regang.io/hostfile"
 
 _HOSTFILE_PATH = "/etc/regang/hostfile"
 # With these a pod could pass for one of Argo's, or carry a verdict that we never gave.
-_RESERVED = ("regang.io/", "workflows.argoproj.io/")
+_RESERVED = (names.PREFIX, "workflows.argoproj.io/")
 
 
 def pod_name(gang: Gang, rank: int) -> str:
@@ -68,7 +64,7 @@ class PodBuilder:
         self._network.connect(spec, rank)
         metadata = self._metadata(role, rank)
         if role.name == self._spec.succeed_when:
-            metadata["annotations"][HOSTFILE] = self._hostfile()
+            metadata["annotations"][names.HOSTFILE] = self._hostfile()
             _mount_hostfile(spec)
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
@@ -77,20 +73,20 @@ class PodBuilder:
         labels = _unreserved(given.get("labels")) | {
             names.GANG: gang.metadata.name[:63].rstrip(".-"),
             names.GANG_SIZE: str(max(self._spec.minimum, len(self._required))),
-            ROLE: role.name,
-            STEP_KEY: gang.step_key,
-            rendezvous.SERVICE: gang.service[1],
+            names.ROLE: role.name,
+            names.STEP_KEY: gang.step_key,
+            names.SERVICE: gang.service[1],
         }
         if workflow := gang.owner("Workflow"):
             # `argo logs` selects by this. Argo's controller also wants a label that we leave off.
             labels[names.ARGO_WORKFLOW] = workflow.name
-        annotations = _unreserved(given.get("annotations")) | {rendezvous.RANK: str(rank)}
+        annotations = _unreserved(given.get("annotations")) | {names.RANK: str(rank)}
         if rank in self._required and self._spec.minimum < self._spec.size:
-            annotations[membership.REQUIRED] = "true"
+            annotations[names.REQUIRED] = "true"
         if (topology := self._spec.topology) and topology.required:
-            annotations[membership.TOPOLOGY_REQUIRED] = topology.required
+            annotations[names.TOPOLOGY_REQUIRED] = topology.required
         elif topology and topology.preferred:
-            annotations[membership.TOPOLOGY_PREFERRED] = topology.preferred
+            annotations[names.TOPOLOGY_PREFERRED] = topology.preferred
         owner = msgspec.to_builtins(gang.reference)
         return {
             "name": pod_name(gang, rank),
@@ -116,7 +112,7 @@ def _unreserved(given: Mapping[str, str] | None) -> dict[str, str]:
 def _mount_hostfile(spec: dict[str, Any]) -> None:
     """From the pod's own annotation, so that we need no right to ConfigMaps."""
     folder, _, file = _HOSTFILE_PATH.rpartition("/")
-    item = {"path": file, "fieldRef": {"fieldPath": f"metadata.annotations['{HOSTFILE}']"}}
+    item = {"path": file, "fieldRef": {"fieldPath": f"metadata.annotations['{names.HOSTFILE}']"}}
     volume = {"name": "regang-hostfile", "downwardAPI": {"items": [item]}}
     spec["volumes"] = [*(spec.get("volumes") or ()), volume]
     mount = {"name": volume["name"], "mountPath": folder, "readOnly": True}

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 
+from regang.api import names
 from regang.api.durations import argo_seconds
 from regang.kube.pods import Pod
 from regang_controller.services.workflow_cache import Workflow
-
-# "<strategy>/<delay>". A member without it stays until its Gang is deleted.
-POD_GC = "regang.io/pod-gc"
 
 _ARGOS_DELAY = 5.0
 
@@ -18,16 +16,16 @@ def annotations(workflow: Workflow | None, labels: Mapping[str, str]) -> dict[st
         return {}
     if rule.label_selector and not rule.label_selector.matches(labels):
         return {}
-    return {POD_GC: f"{rule.strategy}/{rule.delete_delay_duration}"}
+    return {names.POD_GC: f"{rule.strategy}/{rule.delete_delay_duration}"}
 
 
 def waits_for_workflow(pod: Pod) -> bool:
-    return pod.metadata.annotations.get(POD_GC, "").startswith("OnWorkflow")
+    return pod.metadata.annotations.get(names.POD_GC, "").startswith("OnWorkflow")
 
 
 def delay(pod: Pod, succeeded: bool, workflow: Workflow | None) -> float | None:
     """How long after its gang's or its workflow's end the member goes. None while it stays."""
-    strategy, _, duration = pod.metadata.annotations.get(POD_GC, "").partition("/")
+    strategy, _, duration = pod.metadata.annotations.get(names.POD_GC, "").partition("/")
     due = {
         "OnPodCompletion": True,
         "OnPodSuccess": succeeded,

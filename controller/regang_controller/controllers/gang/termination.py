@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from regang.api import gang as api
+from regang.api import names
 from regang.api.gang import GangSpec, GangStatus, Phase
 from regang.argo import node_names
 from regang.groups.rendezvous import number
@@ -44,7 +44,7 @@ def _of_its_own(gang: Gang, spec: GangSpec, status: GangStatus) -> Iterator[Term
     if (limit := spec.active_deadline_seconds) and status.started_at:
         message = f"the gang exceeded its deadline of {limit} s"
         yield Termination(epoch(status.started_at) + limit + 1, Phase.FAILED, message)
-    if limit := number(gang.metadata.annotations.get(api.TIMEOUT)):
+    if limit := number(gang.metadata.annotations.get(names.STEP_TIMEOUT)):
         message = f"the step exceeded its timeout of {limit} s"
         yield Termination(gang.created_at + limit + 1, Phase.FAILED, message)
 

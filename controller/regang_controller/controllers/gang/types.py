@@ -47,13 +47,13 @@ class Gang(Object):
     @property
     def node_name(self) -> str:
         """The Argo node that asked for this Gang, if one did."""
-        step = StepId.parse(self.metadata.annotations.get(gang.ID, ""))
+        step = StepId.parse(self.metadata.annotations.get(names.STEP_ID, ""))
         return step.node_name if step and self.owner("Workflow") else ""
 
     @property
     def run(self) -> str:
         """When that run of the workflow began."""
-        return self.metadata.annotations.get(gang.RUN) or self.metadata.creation_timestamp or ""
+        return self.metadata.annotations.get(names.RUN) or self.metadata.creation_timestamp or ""
 
     @property
     def step_key(self) -> str:

@@ -1,7 +1,7 @@
 """A gang's headless Service, which gives its members their DNS names."""
 
 from regang.api import resources
-from regang.groups.rendezvous import SERVICE
+from regang.api.names import SERVICE
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.errors import ApiError

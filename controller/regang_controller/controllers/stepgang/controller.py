@@ -248,7 +248,7 @@ class StepGangReconciler:
         for pod in live:
             meta = pod.metadata
             declared = workflow_failures.size_of(pod)
-            if rendezvous.SERVICE in meta.labels or meta.deletion_timestamp or not declared:
+            if names.SERVICE in meta.labels or meta.deletion_timestamp or not declared:
                 continue
             is_new = pod.status.phase == "Pending" and not held.reason(pod)
             if is_new and self._rewirings.allows((key, meta.name)):
@@ -260,12 +260,12 @@ class StepGangReconciler:
                 )
 
     async def _serve(self, key: Key, owner: Owner, live: list[Pod]) -> None:
-        wired = [pod for pod in live if rendezvous.SERVICE in pod.metadata.labels]
+        wired = [pod for pod in live if names.SERVICE in pod.metadata.labels]
         if not wired:
             return
         ranks = Counter(map(rendezvous.rank_of, latest(wired)))
         if None in ranks or max(ranks.values()) > 1:
-            mend = f"put the members in one loop, or give each the annotation {rendezvous.RANK}"
+            mend = f"put the members in one loop, or give each the annotation {names.RANK}"
             self._warn(wired[0], "GangWithoutRanks", f"ranks are missing or repeated: {mend}")
         try:
             await self._services.ensure(key, owner)

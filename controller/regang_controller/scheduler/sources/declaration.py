@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from regang.api import names
 from regang.api.durations import argo_seconds
-from regang.groups import membership
 from regang.kube.pods import Pod
 from regang_controller.scheduler.placement.pod_sets import Topology
 
@@ -33,16 +33,16 @@ def agreed(values: set[str | None], what: str) -> str | None:
 
 def topology_of(pods: Collection[Pod]) -> Topology | None:
     """Reads the node label within one value of which the pods must, or would rather, run."""
-    if key := _annotation(pods, membership.TOPOLOGY_REQUIRED):
+    if key := _annotation(pods, names.TOPOLOGY_REQUIRED):
         return Topology(key[:317], required=True)
-    if key := _annotation(pods, membership.TOPOLOGY_PREFERRED):
+    if key := _annotation(pods, names.TOPOLOGY_PREFERRED):
         return Topology(key[:317], required=False)
     return None
 
 
 def timeout_of(pods: Collection[Pod]) -> float | None:
     """Reads the pods' schedule timeout, in seconds."""
-    return argo_seconds(_annotation(pods, membership.SCHEDULE_TIMEOUT) or "")
+    return argo_seconds(_annotation(pods, names.SCHEDULE_TIMEOUT) or "")
 
 
 def _annotation(pods: Collection[Pod], key: str) -> str | None:

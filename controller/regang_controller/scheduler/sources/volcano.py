@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from regang.api import names
 from regang.api.gang import Phase
 from regang.api.resources import Resource
 from regang.groups import membership
@@ -46,7 +47,7 @@ def _roles(spec: PodGroupSpec) -> Mapping[str, int]:
     if spec.network_topology and spec.network_topology.mode != "soft":
         raise ValueError(
             "regang does not model its PodGroup's networkTopology; "
-            f"annotate the pods with {membership.TOPOLOGY_REQUIRED} instead"
+            f"annotate the pods with {names.TOPOLOGY_REQUIRED} instead"
         )
     if spec.sub_group_policy:
         raise ValueError("regang does not model its PodGroup's subGroupPolicy")
