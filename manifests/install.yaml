@@ -176,6 +176,27 @@ spec:
                     type: array
                 type: object
                 description: How nodes that fail pods are kept out of use.
+              reservations:
+                properties:
+                  enabled:
+                    description: If false, no room is kept for any gang.
+                    type: boolean
+                  after:
+                    pattern: ^([0-9]{1,6}[hms]){1,3}$
+                    type: string
+                    description: How long a gang waits before room is kept for it. If unset, the controller's
+                      `--reserve-after` applies.
+                  duration:
+                    pattern: ^([0-9]{1,6}[hms]){1,3}$
+                    type: string
+                    description: The longest that room is kept for a waiting gang. If unset, the controller's
+                      `--reserve-for` applies.
+                  retryDuration:
+                    description: The longest that a failed gang's nodes are kept for its next attempt.
+                    pattern: ^([0-9]{1,6}[hms]){1,3}$
+                    type: string
+                type: object
+                description: How long room is kept idle for gangs.
               defaultRetry:
                 properties:
                   limit:

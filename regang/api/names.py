@@ -22,6 +22,8 @@ GANG_SIZE = "regang.io/gang-size"
 STEERED = "regang.io/steered"
 DEFAULT_RETRY = "regang.io/default-retry"
 PROBE = "regang.io/probe"
+# On a placeholder and on the Job that owns it: the name of their reservation.
+RESERVATION = "regang.io/reservation"
 # On a gang's members and on its Service, which selects them by it. The value is the Service's name.
 SERVICE = "regang.io/service"
 # On a Gang's members: the name of their role.
@@ -62,6 +64,8 @@ GANG_CAUSE = "regang.io/gang-cause"
 RERUNS = "regang.io/reruns"
 # On a Gang that defaultRetry started: how many Gangs of the same step came before it.
 RERUN = "regang.io/rerun"
+# On a placeholder: whose room it keeps, on which node, and until when.
+RESERVED_FOR = "regang.io/reserved-for"
 
 # The condition of a pod whose end the status webhook holds back.
 HELD = "regang.io/Held"

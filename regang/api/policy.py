@@ -163,6 +163,24 @@ class DefaultRetry(Model):
     )
 
 
+class Reservations(Model):
+    enabled: bool = Field(default=True, description="If false, no room is kept for any gang.")
+    after: Duration | None = Field(
+        default=None,
+        description="How long a gang waits before room is kept for it. If unset, the controller's "
+        "`--reserve-after` applies.",
+    )
+    duration: Duration | None = Field(
+        default=None,
+        description="The longest that room is kept for a waiting gang. If unset, the controller's "
+        "`--reserve-for` applies.",
+    )
+    retry_duration: Duration = Field(
+        default="30m",
+        description="The longest that a failed gang's nodes are kept for its next attempt.",
+    )
+
+
 class PolicySpec(Model):
     mode: Literal["Enforce", "Observe"] = Field(
         default="Enforce",
@@ -181,6 +199,9 @@ class PolicySpec(Model):
     )
     quarantine: Quarantine = Field(
         default=Quarantine(), description="How nodes that fail pods are kept out of use."
+    )
+    reservations: Reservations = Field(
+        default=Reservations(), description="How long room is kept idle for gangs."
     )
     default_retry: DefaultRetry | None = Field(
         default=None,

@@ -41,13 +41,14 @@ _BY_USERS = {
 }
 # Every key that regang writes on a pod must be here, or that pod would be refused.
 _BY_REGANG = {
-    "label": {names.STEERED, names.STEP_KEY, names.ROLE, names.SERVICE},
+    "label": {names.STEERED, names.RESERVATION, names.STEP_KEY, names.ROLE, names.SERVICE},
     "annotation": {
         names.OUTCOME,
         names.VERDICT,
         names.STOPPED_AT,
         names.STOPPED_FOR,
         names.GANG_CAUSE,
+        names.RESERVED_FOR,
         names.HOSTFILE,
         names.POD_GC,
     },
