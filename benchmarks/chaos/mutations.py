@@ -139,7 +139,7 @@ MUTATIONS = (
         Promise.ENDS,
         (),
         {"steps": 2},
-        "controllers/stepgang/controller.py",
+        "controllers/stepgang/member_endings.py",
         {"await stopping.for_each(survivors, ": "await stopping.for_each([], "},
     ),
 )

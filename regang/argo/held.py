@@ -50,11 +50,14 @@ def condition(why: Reason, message: str, now: float) -> dict[str, str]:
 
 
 def release(pod: Pod, why: str, now: float) -> dict[str, Any]:
-    """Builds the strategic patch that gives a held pod the phase that its kubelet reported."""
+    """Builds the strategic patch that gives a held pod the phase that its kubelet reported.
+
+    The API server refuses it with 409 if the pod has changed, so no release is applied twice.
+    """
     ends = [each.state.terminated for each in pod.status.container_statuses]
     succeeded = ends and not pod.status.reason and all(end and not end.exit_code for end in ends)
     return {
-        "metadata": {"uid": pod.metadata.uid},
+        "metadata": {"uid": pod.metadata.uid, "resourceVersion": pod.metadata.resource_version},
         "status": {
             "phase": "Succeeded" if succeeded else "Failed",
             "conditions": [_condition("False", why, "", now)],

@@ -9,11 +9,12 @@ from pydantic import ValidationError
 from regang.api import names
 from regang.api.gang import Cause
 from regang.argo import error_status, held
+from regang.groups.members import member_state
 from regang.groups.rendezvous import rank_of
 from regang.kube.meta import epoch
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
-from regang.verdict import Verdict, containers, failed_at, has_succeeded, was_interrupted
+from regang.verdict import Verdict, containers, failed_at
 
 SYMPTOM = "peer-lost"
 UNREAD = "log-unreadable"
@@ -37,17 +38,6 @@ class MemberFailure(NamedTuple):
     cause: Cause
     silent: bool = False
     """The member was lost without a word, so its failure began before its recorded time."""
-
-
-def has_failed(pod: Pod) -> bool:
-    """Returns True as soon as the work is lost, which can be well before the pod ends."""
-    pod = error_status.original(pod)
-    if has_succeeded(pod):
-        return was_interrupted(pod)
-    if pod.finished or pod.metadata.deletion_timestamp:
-        return True
-    ended = any(each.state.terminated for each in pod.status.container_statuses)
-    return ended and failed_at(pod) is not None
 
 
 def is_stopped(pod: Pod) -> bool:
@@ -121,7 +111,7 @@ def before_our_stop(pod: Pod) -> Pod:
 
 
 def of_pod(pod: Pod, verdict: Verdict | None, now: float) -> MemberFailure:
-    """Describes the failure of a member that `has_failed`."""
+    """Describes the failure of a member whose work is lost."""
     meta = pod.metadata
     at = failed_at(pod) or now
     code = _exit_code(pod)
@@ -181,7 +171,8 @@ def provisional(members: Iterable[Pod]) -> Cause | None:
     notes = {
         note
         for pod in members
-        if (note := pod.metadata.annotations.get(names.STOPPED_FOR)) and not has_succeeded(pod)
+        if (note := pod.metadata.annotations.get(names.STOPPED_FOR))
+        if not member_state(pod).exited_zero
     }
     return first((MemberFailure(cause) for cause in map(_parse, notes) if cause), None)
 

@@ -65,9 +65,9 @@ async def decide(ends, order, *, stores_revisions):
         return stopped_at
 
     policies = SimpleNamespace(current=PolicySpec())
-    judge = Classifier(SimpleNamespace(request=read_log), policies, clock)
+    classifier = Classifier(SimpleNamespace(request=read_log), policies, clock)
     nodes = SimpleNamespace(get=lambda *key: None)
-    first_cause = FirstCause(SimpleNamespace(judge=judge, nodes=nodes, clock=clock))
+    first_cause = FirstCause(SimpleNamespace(classifier=classifier, nodes=nodes, clock=clock))
     stop = {names.STOPPED_FOR: "", names.STOPPED_AT: str(stopped_at)}
     pods = [member(rank, 0, {"phase": "Running"}, stop) for rank in range(len(ends))]
     provisional = None

@@ -5,10 +5,10 @@ import re
 import subprocess
 
 import pytest
-import regang_controller.manager  # noqa: F401 - registers every metric
 import yaml
 from prometheus_client import REGISTRY
 
+import regang_controller.manager  # noqa: F401 - registers every metric
 from hack import manifests
 from regang_controller import settings
 from regang_sandbox.api import read_documents

@@ -29,7 +29,7 @@ _RENEW_EVERY = 2.0
 _POLL_EVERY = 0.5
 
 Lead = Callable[[Client, float], Awaitable[None]]
-"""Runs a term, given a fenced client and the monotonic time at which the Lease was won."""
+"""Runs the leader's loops, given a fenced client and the monotonic time of the election."""
 
 
 class _Holding(PartialStruct):
@@ -79,23 +79,25 @@ class Election:
             if over or time.monotonic() >= self._write_until:
                 raise ApiError(0, "no longer sure of being the leader")
 
-        term = asyncio.ensure_future(lead(self._client.fenced(fence), time.monotonic()))
+        leading = asyncio.ensure_future(lead(self._client.fenced(fence), time.monotonic()))
         _LEADING.set(1)
         try:
             pause = _RENEW_EVERY
-            while not (await asyncio.wait([term], timeout=pause))[0]:
+            while not (await asyncio.wait([leading], timeout=pause))[0]:
                 deadline = self._write_until
                 renewed = time.monotonic() < deadline and await self._claim()
                 if time.monotonic() >= min(deadline, self._write_until):
                     log.warning("lost the Lease")
                     return
                 pause = _RENEW_EVERY if renewed else _POLL_EVERY
-            log.error("the leader's loops stopped; starting them again", exc_info=term.exception())
+            log.error(
+                "the leader's loops stopped; starting them again", exc_info=leading.exception()
+            )
         finally:
             over = True
             _LEADING.set(0)
-            term.cancel()
-            await asyncio.wait([term])
+            leading.cancel()
+            await asyncio.wait([leading])
 
     async def _claim(self) -> bool:
         began = time.monotonic()

@@ -1,14 +1,22 @@
-"""Verdicts with the operator's rules, and with a log's tail where it could matter."""
+"""Classifies each failure once, with the operator's rules and the logs that could matter.
+
+A record is stored under a digest of the pod that it was made from. So a call to the webhook with a
+forged status fills a record that no real pod ever reads.
+"""
 
 import asyncio
 import contextlib
+import hashlib
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import msgspec
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
-from regang.api import resources
+from regang.api import names, resources
+from regang.api.policy import PolicySpec
+from regang.argo import error_status, held
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
@@ -27,21 +35,36 @@ _KEPT_BYTES = 64 << 10
 _REMEMBERED_BYTES = 32 << 20
 _REMEMBERED_FOR = 900
 _VOLCANO_EVICTS = "Evict"
+_RECORDS = 20_000
+# These are written to a pod after it has failed, and no rule reads them.
+_BOOKKEEPING = (names.ARGO_COMPLETED, names.VERDICT, names.OUTCOME, names.GANG_CAUSE)
+
+
+@dataclass(slots=True)
+class _Record:
+    """What has been worked out about one failure under one policy."""
+
+    policy: PolicySpec
+    log_containers: list[str] | None = None
+    verdicts: dict[bytes, Verdict | None] = field(default_factory=dict)
+    """By a digest of the logs and Events that were known."""
 
 
 class Classifier:
+    """Gives the webhook and every controller the same verdict on a pod."""
+
     def __init__(self, client: Client, policies: Policies, clock: Callable[[], float]) -> None:
         self._client = client
         self._policies = policies
         self._clock = clock
         self._evicted: set[str] = set()
-        # Logs and not verdicts are kept, so that no call to the webhook can plant a conclusion.
+        self._records: LRUCache[bytes, _Record] = LRUCache(_RECORDS)
         self._tails: TTLCache[tuple[str, str], str] = TTLCache(
             _REMEMBERED_BYTES, _REMEMBERED_FOR, getsizeof=lambda tail: len(tail) + 1024
         )
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        """Volcano marks its victim in the Ready condition, which the kubelet soon overwrites."""
+        """Remembers Volcano's victims, since the kubelet soon overwrites the mark on them."""
         if new is None:
             if old:
                 self._evicted.discard(old.metadata.uid)
@@ -49,25 +72,28 @@ class Classifier:
             self._evicted.add(new.metadata.uid)
 
     def classify_cached(self, pod: Pod) -> Verdict | None:
-        """The verdict from the pod and the logs that have been read so far."""
+        """Returns the verdict from the pod and the logs that have been read so far."""
+        record = self._record(pod)
         tails = {
             container: self._tails[pod.metadata.uid, container]
-            for container in log_containers(pod, self._policies.current.rules)
+            for container in self._log_containers(pod, record)
             if (pod.metadata.uid, container) in self._tails
         }
-        return self._classify(pod, tails)
+        return self._verdict(pod, record, tails)
 
     def classify_status(self, pod: Pod) -> Verdict | None:
-        return self._classify(pod, {})
+        """Returns the verdict from the pod alone, whatever its logs say."""
+        return self._verdict(pod, self._record(pod), {})
 
     def unread(self, pod: Pod) -> list[str]:
         """Returns the containers whose logs could change the verdict, and have not been read."""
-        containers = log_containers(pod, self._policies.current.rules)
+        containers = self._log_containers(pod, self._record(pod))
         return [name for name in containers if (pod.metadata.uid, name) not in self._tails]
 
     async def classify_with_logs(
         self, pod: Pod, *, within: float = _LOG_DEADLINE
     ) -> Verdict | None:
+        """Reads the logs that could matter, for at most `within` seconds, then classifies."""
         unread = self.unread(pod)
         if unread:
             with contextlib.suppress(TimeoutError):
@@ -82,6 +108,27 @@ class Classifier:
     def _events(self, pod: Pod) -> list[tuple[str, str]]:
         return [(_VOLCANO_EVICTS, "")] if pod.metadata.uid in self._evicted else []
 
+    def _record(self, pod: Pod) -> _Record:
+        key, policy = _digest(_as_it_failed(pod)), self._policies.current
+        record = self._records.get(key)
+        if record is None or record.policy is not policy:
+            record = self._records[key] = _Record(policy)
+        return record
+
+    def _log_containers(self, pod: Pod, record: _Record) -> list[str]:
+        if record.log_containers is None:
+            record.log_containers = log_containers(pod, record.policy.rules)
+        return record.log_containers
+
+    def _verdict(self, pod: Pod, record: _Record, tails: dict[str, str]) -> Verdict | None:
+        # Until a pod has ended, its verdict also depends on the time.
+        if not held.has_ended(pod):
+            return self._classify(pod, tails)
+        known = _digest((tails, self._events(pod)))
+        if known not in record.verdicts:
+            record.verdicts[known] = self._classify(pod, tails)
+        return record.verdicts[known]
+
     def _classify(self, pod: Pod, tails: dict[str, str]) -> Verdict | None:
         rules = self._policies.current.rules
         if pod.status.phase == "Succeeded" and self.was_interrupted(pod):
@@ -93,10 +140,12 @@ class Classifier:
         try:
             tail = await self._fetch(pod, container)
         except ApiError as error:
-            log.info("judging %s without its log: %s", "/".join(pod.key), error)
+            log.info("classifying %s without its log: %s", "/".join(pod.key), error)
             return
         if len(tail) >= _READ_BYTES:
-            log.info("judging %s without its log: its last lines are too long", "/".join(pod.key))
+            log.info(
+                "classifying %s without its log: its last lines are too long", "/".join(pod.key)
+            )
             return
         self._tails[pod.metadata.uid, container] = tail[-_KEPT_BYTES:].decode(errors="replace")
 
@@ -104,3 +153,21 @@ class Classifier:
     async def _fetch(self, pod: Pod, container: str) -> bytes:
         path = resources.PODS.path(*pod.key, "log")
         return await self._client.request("GET", path, params=_TAIL | {"container": container})
+
+
+def _as_it_failed(pod: Pod) -> Pod:
+    """Returns the pod without what the API server, Argo and we add once its kubelet has spoken."""
+    pod, replace = error_status.original(pod), msgspec.structs.replace
+    labels, annotations = (
+        {key: value for key, value in each.items() if key not in _BOOKKEEPING}
+        for each in (pod.metadata.labels, pod.metadata.annotations)
+    )
+    metadata = replace(
+        pod.metadata, resource_version="", finalizers=(), labels=labels, annotations=annotations
+    )
+    conditions = tuple(each for each in pod.status.conditions if each.type != names.HELD)
+    return replace(pod, metadata=metadata, status=replace(pod.status, conditions=conditions))
+
+
+def _digest(value: object) -> bytes:
+    return hashlib.sha256(msgspec.json.encode(value)).digest()

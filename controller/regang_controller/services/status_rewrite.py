@@ -1,4 +1,4 @@
-"""The pod status that Argo reads as Error. See `regang.kube.reshaped` for its layout."""
+"""Builds the pod status that Argo reads as Error. `regang.argo.error_status` has its layout."""
 
 import re
 from typing import Any

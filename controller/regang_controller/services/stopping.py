@@ -23,13 +23,13 @@ _AT_ONCE = 32
 
 async def for_each(pods: Iterable[Pod], act: Callable[[Pod], Awaitable[object]]) -> None:
     """One pod's trouble holds up no other. The first error is raised at the end."""
-    turns = asyncio.Semaphore(_AT_ONCE)
+    slots = asyncio.Semaphore(_AT_ONCE)
 
-    async def take_turn(pod: Pod) -> None:
-        async with turns:
+    async def limited(pod: Pod) -> None:
+        async with slots:
             await act(pod)
 
-    for result in await asyncio.gather(*map(take_turn, pods), return_exceptions=True):
+    for result in await asyncio.gather(*map(limited, pods), return_exceptions=True):
         if isinstance(result, BaseException):
             raise result
 
@@ -40,7 +40,7 @@ async def delete(client: Client, pod: Pod) -> None:
 
 
 async def stop(client: Client, pod: Pod, cause: Cause | None = None) -> Pod | None:
-    """Has the kubelet end the pod, by its deadline. Returns the pod, unless it has gone."""
+    """Has the kubelet end the pod, by its deadline. Reslots the pod, unless it has gone."""
     note = cause.model_dump_json(exclude_none=True) if cause else ""
     if pod.spec.active_deadline_seconds == 1 and pod.metadata.annotations.get(STOPPED_FOR) == note:
         return pod

@@ -14,6 +14,7 @@ from regang.api.outcome import Outcome
 from regang.argo import error_status, held, node_names
 from regang.groups import causes
 from regang.groups import step_members as gangs
+from regang.groups.members import member_state
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
 from regang.verdict import Verdict, never_started
@@ -43,7 +44,7 @@ async def review(context: Context, predictor: RetryPredictor, new: Json, old: Js
         return
     elif _stays_held(pod, context.clock()):
         new["status"]["phase"] = stored["phase"]
-    elif causes.has_failed(pod) or context.classifier.was_interrupted(pod):
+    elif member_state(pod).has_failed or context.classifier.was_interrupted(pod):
         await _Ending(context, predictor, error_status.original(pod), new, stored["phase"]).decide()
 
 

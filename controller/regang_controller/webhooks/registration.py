@@ -14,6 +14,7 @@ from regang.kube.client import Client, ignore_status
 from regang.kube.errors import ApiError
 from regang.kube.meta import Object
 from regang_controller.context import Context, LeaderContext
+from regang_controller.runtime.backoff import exponential
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.webhooks import configuration
 from regang_controller.webhooks.cert_rotator import CertRotator
@@ -79,7 +80,7 @@ class Registrar:
                     reachable = bool(reached) or (reachable and misses < _MISSES_TO_DISARM)
                     _REACHABLE.set(reachable)
                     wake()
-                    pause = 1 if reached is None else min(0.05 * 2**misses, 5)
+                    pause = 1 if reached is None else exponential(misses, base=0.05, cap=5)
                     await asyncio.sleep(_PROBE_EVERY if reached else pause)
         finally:
             _REACHABLE.set(0)

@@ -12,10 +12,11 @@ from regang.argo import error_status, held, node_names
 from regang.kube.client import ignore_status
 from regang.kube.meta import Meta, Object
 from regang.kube.pods import Pod
-from regang.verdict import Verdict, failed_at
+from regang.verdict import Verdict
 from regang_controller.context import LeaderContext
 from regang_controller.controllers.failure import scope
 from regang_controller.controllers.failure.attribution import NodeAttribution
+from regang_controller.controllers.failure.timing import failure_time, has_just_failed
 from regang_controller.controllers.nodehealth.controller import NodeHealthReconciler
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.services.retry_predictor import RetryPredictor
@@ -24,13 +25,10 @@ log = logging.getLogger(__name__)
 
 _VERDICTS = Counter("regang_verdicts", "Failed pods, by verdict.", ["cause", "rule", "outcome"])
 
-# A new leader looks again at failures this recent, in case the last one died before it could.
-_REVISIT = 600
-
 
 @dataclass
-class _Case:
-    """Outlives its pod, which a drain or podGC may delete at once."""
+class _Failure:
+    """A failure that has yet to be recorded. It keeps the pod, which may be deleted at once."""
 
     pod: Pod
     at: float
@@ -52,7 +50,7 @@ class FailureReconciler:
         self._predictor = predictor
         self._attribution = attribution
         self._health = health
-        self._cases: dict[str, _Case] = {}
+        self._failures: dict[str, _Failure] = {}
         self._queue = WorkQueue("failures", self._reconcile)
 
     async def run(self) -> None:
@@ -66,49 +64,48 @@ class FailureReconciler:
         if new is None:
             if old and (was_held or old.status.phase == "Running") and scope.argo_is_waiting(old):
                 self._open(old, now, reported=was_held, gone=True)
-        elif (new.status.phase == "Failed" and not (old and old.finished)) or (
-            held.reason(new) and not was_held
-        ):
-            # A failure that we saw happen is timed by our clock, not by its kubelet's.
-            at = now if old else min(failed_at(new) or now, now)
-            if now - at < _REVISIT or scope.argo_is_waiting(new):
+        elif has_just_failed(old, new) or (held.reason(new) and not was_held):
+            at, is_recent = failure_time(old, new, now)
+            if is_recent or scope.argo_is_waiting(new):
                 self._open(new, at, reported=was_held)
 
     def _open(self, pod: Pod, at: float, *, reported: bool, gone: bool = False) -> None:
         if not scope.is_watched(self._context, pod):
             return
         uid = pod.metadata.uid
-        reported = self._cases[uid].reported if uid in self._cases else reported
-        case = self._cases[uid] = _Case(
+        reported = self._failures[uid].reported if uid in self._failures else reported
+        failure = self._failures[uid] = _Failure(
             pod, at, self._attribution.was_scheduled(pod), reported, gone
         )
         # A strike must not queue behind other pods' logs.
-        self._report(case, self._context.classifier.classify_cached(pod))
+        self._report(failure, self._context.classifier.classify_cached(pod))
         self._queue.add(pod.metadata.uid)
 
-    def _report(self, case: _Case, verdict: Verdict | None) -> None:
-        if case.reported or verdict is None or verdict.cause != "infrastructure":
+    def _report(self, failure: _Failure, verdict: Verdict | None) -> None:
+        if failure.reported or verdict is None or verdict.cause != "infrastructure":
             return
-        case.reported = True
-        self._context.failed_nodes.note(case.pod)
-        failure = case.scheduled and self._attribution.node_failure(case.pod, verdict, case.at)
-        if failure:
-            self._health.report(case.pod.spec.node_name, failure)
+        failure.reported = True
+        self._context.failed_nodes.note(failure.pod)
+        evidence = failure.scheduled and self._attribution.node_failure(
+            failure.pod, verdict, failure.at
+        )
+        if evidence:
+            self._health.report(failure.pod.spec.node_name, evidence)
 
     async def _reconcile(self, uid: str) -> None:
-        case = self._cases.get(uid)
-        if case is None:
+        failure = self._failures.get(uid)
+        if failure is None:
             return
-        if not (case.gone and held.reason(case.pod) == held.Reason.RERUN):
-            await self._close_task_result(case.pod)
-        verdict = await self._context.classifier.classify_with_logs(case.pod)
-        self._report(case, verdict)
+        if not (failure.gone and held.reason(failure.pod) == held.Reason.RERUN):
+            await self._close_task_result(failure.pod)
+        verdict = await self._context.classifier.classify_with_logs(failure.pod)
+        self._report(failure, verdict)
         # What becomes of a held pod is known only once it is released or deleted.
-        is_settled = case.gone or not held.reason(case.pod)
-        if is_settled and (verdict := _as_argo_saw_it(case.pod, verdict)):
-            await self._record(case.pod, verdict)
-        if self._cases[uid] is case:
-            del self._cases[uid]
+        is_settled = failure.gone or not held.reason(failure.pod)
+        if is_settled and (verdict := _as_argo_saw_it(failure.pod, verdict)):
+            await self._record(failure.pod, verdict)
+        if self._failures[uid] is failure:
+            del self._failures[uid]
 
     async def _close_task_result(self, pod: Pod) -> None:
         """Argo starts no retry while the result that a dead `wait` opened is still open."""
@@ -144,7 +141,7 @@ class FailureReconciler:
         _VERDICTS.labels(verdict.cause, verdict.rule, outcome or "").inc()
         log.info("%s: %s (%s): %s", "/".join(pod.key), verdict.cause, verdict.rule, verdict.summary)
         if verdict.cause == "infrastructure":
-            self._tell(pod, verdict, outcome)
+            self._emit_event(pod, verdict, outcome)
 
     async def _outcome(self, pod: Pod, verdict: Verdict) -> Outcome:
         if error_status.error_marker(pod):
@@ -160,7 +157,7 @@ class FailureReconciler:
             return outcome
         return Outcome.MISSED if self._context.policies.enforcing else Outcome.OBSERVED
 
-    def _tell(self, pod: Pod, verdict: Verdict, outcome: Outcome | None) -> None:
+    def _emit_event(self, pod: Pod, verdict: Verdict, outcome: Outcome | None) -> None:
         step = pod.metadata.annotations.get(names.ARGO_NODE_NAME, pod.metadata.name)
         message = f"{step}: {verdict.summary.rstrip('.')}"
         message += f"; {outcome.explanation}" if outcome else ""

@@ -6,14 +6,12 @@ It reads the pod cache and reports strikes. It never writes to such a pod or rea
 import asyncio
 
 from regang.kube.pods import Pod
-from regang.verdict import Evidence, failed_at
+from regang.verdict import Evidence
 from regang_controller.context import Context
 from regang_controller.controllers.failure import scope
 from regang_controller.controllers.failure.attribution import NodeAttribution
+from regang_controller.controllers.failure.timing import failure_time, has_just_failed
 from regang_controller.controllers.nodehealth.controller import NodeHealthReconciler
-
-# A new leader counts failures this recent, in case the last one died before it could.
-_REVISIT = 600
 
 
 class OtherPods:
@@ -29,14 +27,10 @@ class OtherPods:
             await asyncio.Future()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if new is None or new.status.phase != "Failed" or (old and old.finished):
+        if new is None or not has_just_failed(old, new) or not self._counts(new):
             return
-        if not self._counts(new):
-            return
-        now = self._context.clock()
-        # A failure that we saw happen is timed by our clock, not by its kubelet's.
-        at = now if old else min(failed_at(new) or now, now)
-        if now - at >= _REVISIT:
+        at, is_recent = failure_time(old, new, self._context.clock())
+        if not is_recent:
             return
         verdict = self._context.classifier.classify_status(new)
         if verdict is None or verdict.evidence != Evidence.PLATFORM:
@@ -47,7 +41,7 @@ class OtherPods:
     def _counts(self, pod: Pod) -> bool:
         return (
             self._context.policies.covers(pod.metadata.namespace)
-            # The failures loop reports these.
+            # FailureReconciler reports these.
             and not scope.is_watched(self._context, pod)
             and self._attribution.was_scheduled(pod)
             # Its owner chose when it ends, and a kubelet reports the containers it removed as lost.

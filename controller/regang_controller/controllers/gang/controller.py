@@ -14,16 +14,21 @@ from pydantic import ValidationError
 from regang.api import names, resources
 from regang.api.gang import Cause, GangSpec, GangStatus, Phase
 from regang.api.template import describe
-from regang.argo import workflow as argo
 from regang.groups import causes
 from regang.groups.causes import MemberFailure
 from regang.kube.cache import Cache
 from regang.kube.client import ignore_status
-from regang.kube.meta import Key, Object, epoch, timestamp
+from regang.kube.meta import Key, Object, timestamp
 from regang.kube.pods import Pod
-from regang.verdict import never_started
 from regang_controller.context import LeaderContext
-from regang_controller.controllers.gang import gang_status, pod_builder, retention, termination
+from regang_controller.controllers.gang import (
+    default_retry,
+    gang_status,
+    pod_builder,
+    pod_gc,
+    retention,
+    termination,
+)
 from regang_controller.controllers.gang.create import MemberCreation, by_rank, read_members
 from regang_controller.controllers.gang.creation_queue import CreationQueue
 from regang_controller.controllers.gang.quota import Quota
@@ -33,7 +38,6 @@ from regang_controller.controllers.members.service import Services
 from regang_controller.runtime.index import Index
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.services import stopping
-from regang_controller.services.opt_out import has_opted_out
 from regang_controller.services.workflow_cache import Workflow, WorkflowCache
 
 _ENDED = Counter("regang_gangs_ended", "Gangs that have ended, by phase.", ["phase"])
@@ -55,7 +59,7 @@ class GangReconciler:
         workflows: WorkflowCache,
     ) -> None:
         self.queue: WorkQueue[Key] = WorkQueue("gangs", self._reconcile)
-        self.creation_queue = CreationQueue(self._take_turn, quotas)
+        self.creation_queue = CreationQueue(self._create_now, quotas)
         self._leader = leader
         self._client = leader.client
         self._clock = leader.context.clock
@@ -105,16 +109,17 @@ class GangReconciler:
         for gang in self._by_step[step_key]:
             self.queue.add(gang.key)
 
-    async def _take_turn(self, key: Key) -> None:
+    async def _create_now(self, key: Key) -> None:
+        """Reconciles a Gang that has reached the head of its namespace's creation queue."""
         try:
-            await self._reconcile(key, its_turn=True)
+            await self._reconcile(key, may_create=True)
         except Exception:
             self.queue.add_after(key, 0.5)
             raise
 
-    async def _reconcile(self, key: Key, *, its_turn: bool = False) -> None:
+    async def _reconcile(self, key: Key, *, may_create: bool = False) -> None:
         async with self._locks.setdefault(key, asyncio.Lock()):
-            if its_turn:
+            if may_create:
                 # A copy from before our last write could make us run the gang a second time.
                 gang = await self._client.find(resources.GANGS.path(*key), Gang)
             else:
@@ -129,9 +134,9 @@ class GangReconciler:
             elif status.outcome:
                 await self._terminate(gang, status, pods)
             else:
-                await self._advance(gang, status, pods, its_turn)
+                await self._advance(gang, status, pods, may_create)
 
-    async def _advance(self, gang: Gang, status: GangStatus, pods: Pods, its_turn: bool) -> None:
+    async def _advance(self, gang: Gang, status: GangStatus, pods: Pods, may_create: bool) -> None:
         try:
             spec = gang.read_spec()
         except ValidationError as error:
@@ -146,7 +151,7 @@ class GangReconciler:
         if not status.outcome:
             status = await self._interrupt(gang, spec, status, workflow)
         if not status.outcome and status.created < spec.size:
-            status = await self._create_members(gang, spec, status, workflow, its_turn)
+            status = await self._create_members(gang, spec, status, workflow, may_create)
         await self._write(gang, status.model_copy(update={"size": spec.size}))
         if status.created and not status.outcome:
             await self._services.ensure(gang.service, gang.reference)
@@ -157,9 +162,9 @@ class GangReconciler:
         over = {*status.succeeded_ranks, *status.failed_ranks}
         # Survivors go before any log is read. A member that has ended but for its sidecars goes
         # only once its end is stored, since stopping it would hide how it ended.
-        doomed = pods.keys() - over if status.outcome else set()
-        doomed |= pods.keys() & {*old.succeeded_ranks, *old.failed_ranks}
-        await self._stop([pods[rank] for rank in doomed])
+        to_stop = pods.keys() - over if status.outcome else set()
+        to_stop |= pods.keys() & {*old.succeeded_ranks, *old.failed_ranks}
+        await self._stop([pods[rank] for rank in to_stop])
         if status.outcome == Phase.SUCCEEDED:
             return gang_status.blame(status, None)
         if not (lost := set(status.failed_ranks) - set(old.failed_ranks)):
@@ -175,12 +180,12 @@ class GangReconciler:
     async def _interrupt(
         self, gang: Gang, spec: GangSpec, status: GangStatus, workflow: Workflow | None
     ) -> GangStatus:
-        step_key = self._by_step[gang.step_key]
-        due = termination.earliest(gang, spec, status, workflow, step_key)
+        attempts = self._by_step[gang.step_key]
+        due = termination.earliest(gang, spec, status, workflow, attempts)
         if due and due.at <= self._clock() and (owner := gang.owner("Workflow")):
             # The cache may still show the run before an `argo retry`.
             workflow = await self._workflows.read(gang.metadata.namespace, owner)
-            due = termination.earliest(gang, spec, status, workflow, step_key)
+            due = termination.earliest(gang, spec, status, workflow, attempts)
         if due and due.at <= self._clock():
             return _ending(status, due.outcome, due.message)
         if due:
@@ -188,25 +193,30 @@ class GangReconciler:
         return status
 
     async def _create_members(
-        self, gang: Gang, spec: GangSpec, status: GangStatus, workflow: Workflow | None, go: bool
+        self,
+        gang: Gang,
+        spec: GangSpec,
+        status: GangStatus,
+        workflow: Workflow | None,
+        may_create: bool,
     ) -> GangStatus:
         key = gang.key
         if not status.created and self._has_predecessor(gang):
             return _waiting(status, "waiting for the last attempt's members to stop")
-        if not go:
+        if not may_create:
             backoff = self.creation_queue.backoff(key)
             if backoff and (pause := backoff.retry_at - self._clock()) > 0:
                 self.queue.add_after(key, pause)
             elif self.creation_queue.has_room(key):
-                self.creation_queue.ask(key)
+                self.creation_queue.add(key)
             return _waiting(status, backoff.obstacle.message) if backoff else status
 
         pods = await read_members(self._client, gang)
-        launch = MemberCreation(self._client, gang, spec, pods, status.created)
-        obstacle = await launch.run(self._services, workflow)
-        status = status.model_copy(update={"created": launch.created})
-        if launch.created:
-            status = await self._observe(gang, spec, status, launch.pods)
+        creation = MemberCreation(self._client, gang, spec, pods, status.created)
+        obstacle = await creation.run(self._services, workflow)
+        status = status.model_copy(update={"created": creation.created})
+        if creation.created:
+            status = await self._observe(gang, spec, status, creation.pods)
         if obstacle is None:
             self.creation_queue.forget(key)
             return status
@@ -214,12 +224,12 @@ class GangReconciler:
         passing = obstacle.status == 403 and (last is None or last.tries < _FORBIDDEN_TRIES)
         if not (obstacle.shortfall or obstacle.status == 409 or passing):
             return _ending(status, Phase.FAILED, f"cannot create the members: {obstacle.message}")
-        self.creation_queue.note(key, obstacle, self._clock())
+        self.creation_queue.note_failure(key, obstacle, self._clock())
         self.queue.add(key)
         return _waiting(status, obstacle.message)
 
     def _has_predecessor(self, gang: Gang) -> bool:
-        """The pods count too, since they outlive a Gang that is deleted."""
+        """Returns whether an earlier attempt at the step has not ended, or has left live pods."""
         unfinished = (other for other in self._by_step[gang.step_key] if not other.ended)
         live = self._live[gang.metadata.namespace, gang.step_key]
         return any(other.precedes(gang) for other in unfinished) or any(
@@ -245,25 +255,9 @@ class GangReconciler:
         update: dict[str, object] = {"running": sum(p.status.phase == "Running" for p in live)}
         if not live:
             update |= {"phase": status.outcome, "finished_at": timestamp(self._clock())}
-            if await self._default_retry_covers(gang, status, pods):
+            if await default_retry.covers(self._leader, gang, status, pods):
                 update["rerun"] = True
         await self._write(gang, status.model_copy(update=update))
-
-    async def _default_retry_covers(self, gang: Gang, status: GangStatus, pods: Pods) -> bool:
-        """Returns whether the plugin is to start the step again, as a new Gang."""
-        policies = self._leader.context.policies
-        rule, owner = policies.current.default_retry, gang.owner("Workflow")
-        if not (rule and owner and gang.node_name and policies.enforces(gang.metadata.namespace)):
-            return False
-        if gang.attempts or gang.reruns >= rule.limit:
-            return False
-        untouched = len(pods) == status.created and all(map(never_started, pods.values()))
-        by_infrastructure = status.cause is not None and status.cause.infrastructure
-        if not (by_infrastructure and (rule.include_started or untouched)):
-            return False
-        path = resources.WORKFLOWS.path(gang.metadata.namespace, owner.name)
-        workflow = await self._client.find(path, argo.Workflow)
-        return workflow is not None and not await has_opted_out(self._client, workflow)
 
     async def _clean_up(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
         # A creation whose reply was lost may have gone through late.
@@ -274,17 +268,9 @@ class GangReconciler:
             workflow = await self._workflows.follow(gang.key, owner, self.queue.add)
         if workflow is None or workflow.completed:
             self._workflows.forget(gang.key)
-        ends = (status.finished_at, workflow.status.finished_at if workflow else None)
-        since = max((epoch(end) for end in ends if end), default=0)
-        succeeded, expired = set(status.succeeded_ranks), []
-        for rank, pod in pods.items():
-            fine = rank in succeeded or status.phase == Phase.SUCCEEDED
-            if (delay := retention.delay(pod, fine, workflow)) is None:
-                continue
-            if (left := since + delay - self._clock()) > 0:
-                self.queue.add_after(gang.key, left)
-            else:
-                expired.append(pod)
+        expired, next_at = pod_gc.expired(status, pods, workflow, self._clock())
+        if next_at is not None:
+            self.queue.add_after(gang.key, next_at - self._clock())
         await self._delete(expired)
 
     async def _stop(self, pods: list[Pod]) -> None:
@@ -295,7 +281,7 @@ class GangReconciler:
         await stopping.for_each(pods, lambda pod: stopping.delete(self._client, pod))
 
     async def _write(self, gang: Gang, status: GangStatus) -> None:
-        """Refused if the Gang has changed, so that nothing decided on a stale copy is stored."""
+        """Stores the status, unless the Gang has changed since the status was decided."""
         status = status.model_copy(update={"message": status.message[:_LONGEST_MESSAGE]})
         if gang.status and status == gang.read_status():
             return
@@ -338,5 +324,5 @@ def _ending(status: GangStatus, outcome: Phase, message: str) -> GangStatus:
 
 
 def _waiting(status: GangStatus, reason: str) -> GangStatus:
-    """A gang that already runs with fewer members has more to say than this."""
+    """Makes `reason` the message, unless the gang already has members to report on."""
     return status if status.created else status.model_copy(update={"message": reason})

@@ -7,6 +7,7 @@ from regang.kube.cache import Cache
 from regang.kube.meta import Key
 from regang_controller.controllers.gang.create import CreationError
 from regang_controller.controllers.gang.quota import Quota
+from regang_controller.runtime.backoff import exponential
 from regang_controller.runtime.workqueue import WorkQueue
 
 _LONGEST_PAUSE = 60
@@ -25,25 +26,25 @@ class CreationQueue:
     Namespaces take turns, so that one with thousands of gangs delays no other.
     """
 
-    def __init__(self, launch: Callable[[Key], Awaitable[None]], quotas: Cache[Quota]) -> None:
-        self.queue: WorkQueue[str] = WorkQueue("gang-launches", self._take_turn)
-        self._launch = launch
+    def __init__(self, create: Callable[[Key], Awaitable[None]], quotas: Cache[Quota]) -> None:
+        self.queue: WorkQueue[str] = WorkQueue("gang-launches", self._create_next)
+        self._create = create
         self._quotas = quotas
-        self._lines: dict[str, dict[Key, None]] = {}
+        self._waiting: dict[str, dict[Key, None]] = {}
         self._backoffs: dict[str, dict[Key, CreationBackoff]] = {}
 
-    def ask(self, key: Key) -> None:
-        self._lines.setdefault(key[0], {})[key] = None
+    def add(self, key: Key) -> None:
+        self._waiting.setdefault(key[0], {})[key] = None
         self.queue.add(key[0])
 
     def backoff(self, key: Key) -> CreationBackoff | None:
         return self._backoffs.get(key[0], {}).get(key)
 
-    def note(self, key: Key, obstacle: CreationError, now: float) -> None:
+    def note_failure(self, key: Key, obstacle: CreationError, now: float) -> None:
         """Our own rollback frees quota, so without a growing pause it would wake us for ever."""
         last = self.backoff(key)
         tries = last.tries + 1 if last else 0
-        pause = min(0.25 * 2 ** min(tries, 10), _LONGEST_PAUSE)
+        pause = exponential(tries, base=0.25, cap=_LONGEST_PAUSE)
         self._backoffs.setdefault(key[0], {})[key] = CreationBackoff(obstacle, tries, now + pause)
 
     def has_room(self, key: Key) -> bool:
@@ -60,12 +61,12 @@ class CreationQueue:
         if backoffs.pop(key, None) and not backoffs:
             del self._backoffs[key[0]]
 
-    async def _take_turn(self, namespace: str) -> None:
-        line = self._lines.get(namespace)
+    async def _create_next(self, namespace: str) -> None:
+        line = self._waiting.get(namespace)
         if not line:
-            self._lines.pop(namespace, None)
+            self._waiting.pop(namespace, None)
             return
         key = next(iter(line))
         del line[key]
         self.queue.add(namespace)
-        await self._launch(key)
+        await self._create(key)

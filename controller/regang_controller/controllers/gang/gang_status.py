@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from regang.api.gang import Cause, GangSpec, GangStatus, Phase
 from regang.groups import causes
+from regang.groups.members import member_state
 from regang.groups.phase import Counts, decide
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
-from regang.verdict import has_succeeded
 from regang_controller.controllers.gang import pod_builder
 
 _STARTING = ("", "ContainerCreating", "PodInitializing")
@@ -28,12 +28,13 @@ def observe(spec: GangSpec, status: GangStatus, pods: Mapping[int, Pod], now: fl
     for rank, pod in pods.items():
         if rank in succeeded or rank in failed or rank >= spec.size:
             continue
+        state = member_state(pod)
         # A finished member is stopped only once it is on record, so any other was cut short.
-        if has_succeeded(pod) and not causes.is_stopped(pod):
+        if state.exited_zero and not causes.is_stopped(pod):
             succeeded.add(rank)
             if rank == (spec.deciding_ranks or [0])[0]:
                 result = _termination_message(pod)
-        elif causes.has_failed(pod):
+        elif state.has_failed:
             failed.add(rank)
         elif pod.status.phase == "Running":
             running += 1

@@ -14,6 +14,7 @@ from regang.api.gang import Cause
 from regang.argo import held
 from regang.groups import causes
 from regang.groups.causes import MemberFailure
+from regang.groups.members import member_state
 from regang.kube.pods import Pod
 from regang_controller.context import Context
 
@@ -115,7 +116,7 @@ class FirstCause:
 
     def _remember(self, pod: Pod, *, has_tried_log: bool) -> _Judged:
         classifier, failure, unread = self._context.classifier, None, False
-        if causes.has_failed(pod):
+        if member_state(pod).has_failed:
             own = causes.before_our_stop(pod)
             failure = causes.of_pod(pod, classifier.classify_cached(own), self._context.clock())
             unread = bool(classifier.unread(own))

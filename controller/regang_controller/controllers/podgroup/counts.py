@@ -4,10 +4,10 @@ from collections import Counter
 from typing import Any
 
 from regang.api.gang import Phase
+from regang.groups.members import is_live, member_state
 from regang.groups.phase import Counts
 from regang.kube.pods import Pod
-from regang.verdict import has_succeeded
-from regang_controller.scheduler.cache.members import CurrentRun, controller_of, is_live
+from regang_controller.scheduler.cache.members import CurrentRun, controller_of
 from regang_controller.scheduler.sources.pod_group import PodGroup
 
 # A Job waits up to six minutes before it replaces a failed pod.
@@ -83,4 +83,4 @@ class PodGroupCounts:
 
 
 def _final_phase(pod: Pod) -> str:
-    return "Succeeded" if has_succeeded(pod) else "Failed"
+    return "Succeeded" if member_state(pod).exited_zero else "Failed"

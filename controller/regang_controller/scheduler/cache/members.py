@@ -1,13 +1,8 @@
-"""The rules for counting a group's members, which the PodGroup controller shares."""
+"""Tells one run of a group from the next, for the scheduler and the PodGroup controller."""
 
 from collections.abc import Iterable
 
 from regang.kube.pods import Pod
-
-
-def is_live(pod: Pod) -> bool:
-    """Whether the pod counts toward its group: its phase is not final, and it is not deleted."""
-    return not (pod.finished or pod.metadata.deletion_timestamp)
 
 
 def controller_of(pod: Pod) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from regang.groups.members import is_live, member_state
 from regang.groups.membership import GangKey, Source
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
-from regang.verdict import has_succeeded
-from regang_controller.scheduler.cache.members import CurrentRun, controller_of, is_live
+from regang_controller.scheduler.cache.members import CurrentRun, controller_of
 from regang_controller.scheduler.sources.declaration import LARGEST_GANG, Declaration
 from regang_controller.scheduler.sources.volcano import role_of
 
@@ -88,7 +88,7 @@ class PodGroupInfo:
         self.members.add(meta.uid)
         if not is_live(pod):
             self.deactivate(meta.uid)
-            if has_succeeded(pod):
+            if member_state(pod).exited_zero:
                 self._note_success(pod)
         else:
             if (before := self.active.get(meta.uid)) and not before.spec.node_name:
