@@ -1,4 +1,4 @@
-"""What the controller's parts are handed."""
+"""Holds the caches and services that the controller's parts share."""
 
 import time
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from regang_controller.settings import Settings
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """The view that every replica keeps."""
+    """Holds the caches and services that every replica keeps, whether or not it leads."""
 
     settings: Settings
     client: Client
@@ -33,7 +33,7 @@ class Context:
 
 @dataclass(frozen=True, kw_only=True)
 class LeaderContext:
-    """One spell as leader. Its loops are cancelled when it ends, and keep no state beyond it."""
+    """Holds what only the leader has. Its loops and their state end with its leadership."""
 
     context: Context
     client: Client

@@ -1,4 +1,4 @@
-"""One replica's life: caches and webhooks at all times, and the loops while it leads."""
+"""Starts one replica: its caches and webhooks at once, and its controllers while it leads."""
 
 import asyncio
 import contextlib

@@ -9,6 +9,8 @@ from regang.api import names
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """Holds the values of the controller's flags."""
+
     kubeconfig: str | None = None
     namespace: str = names.NAMESPACE
     host: str = "127.0.0.1"

@@ -33,11 +33,11 @@ _PAUSE_A_MEMBER = 0.0005
 
 
 class MemberFailure(NamedTuple):
-    """One member's failure."""
+    """Describes one member's failure, as a candidate for the gang's cause."""
 
     cause: Cause
     silent: bool = False
-    """The member was lost without a word, so its failure began before its recorded time."""
+    """No kubelet reported the loss in time, so it began before its recorded time."""
 
 
 def is_stopped(pod: Pod) -> bool:
@@ -168,12 +168,11 @@ def decided(pod: Pod) -> Cause | None:
 
 def provisional(members: Iterable[Pod]) -> Cause | None:
     """Returns the cause that was noted on these members when they were stopped."""
-    notes = {
-        note
-        for pod in members
-        if (note := pod.metadata.annotations.get(names.STOPPED_FOR))
-        if not member_state(pod).exited_zero
-    }
+    notes: set[str] = set()
+    for pod in members:
+        note = pod.metadata.annotations.get(names.STOPPED_FOR)
+        if note and note not in notes and not member_state(pod).exited_zero:
+            notes.add(note)
     return first((MemberFailure(cause) for cause in map(_parse, notes) if cause), None)
 
 
@@ -192,7 +191,10 @@ def _parse(text: str | None) -> Cause | None:
 
 
 def _was_lost_silently(pod: Pod) -> bool:
-    """A rebooted node dates the loss by its return, and a fenced one reports no exit at all."""
+    """Returns whether the pod was lost earlier than its status says.
+
+    A rebooted node dates the loss by its return, and a fenced one reports no exit at all.
+    """
     states = [each.state for each in pod.status.container_statuses]
     if held.has_ended(pod) and any(state.running for state in states):
         return True

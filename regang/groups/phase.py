@@ -1,4 +1,4 @@
-"""The one decision of a group's phase, for Gangs and PodGroups alike."""
+"""Decides a group's phase from the counts of its members, for Gangs and PodGroups alike."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from regang.api.gang import Phase
 
 @dataclass(frozen=True, kw_only=True)
 class Counts:
+    """How many members a group needs, and how many it has in each state."""
+
     minimum: int
     pending: int = 0
     running: int = 0
@@ -19,7 +21,10 @@ class Counts:
 def decide(
     counts: Counts, previous: Phase = Phase.PENDING, *, infrastructure: bool = False
 ) -> Phase:
-    """Never goes back on `previous`. `infrastructure` says whose fault the first failure was."""
+    """Returns the group's phase, which is never an earlier one than `previous`.
+
+    `infrastructure` says whose fault the first failure was.
+    """
     live = counts.pending + counts.running
     if previous.final:
         return previous

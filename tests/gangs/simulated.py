@@ -88,7 +88,6 @@ class Cluster(Client):
         """The time of each attempt to create a pod."""
         self.refusal = None
         """The error with which pods are refused."""
-        self.latency = 0.0
         self.pod_watch_lag = 0.0
         self._versions = itertools.count(1)
         self._watches = {}
@@ -128,7 +127,7 @@ class Cluster(Client):
         await self.patch(resources.PODS.path(NAMESPACE, name, "status"), {"status": status})
 
     async def request(self, method, path, body=None, *, params=None, **_):
-        await asyncio.sleep(self.latency)
+        await asyncio.sleep(0)
         plural, name, subresource = self._parse(path)
         self.calls[method, plural, subresource] += 1
         if method == "POST":

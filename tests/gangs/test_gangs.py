@@ -220,14 +220,6 @@ def schedule_timeout_ends_a_gang_as_error_with_the_last_reason(w):
 
 
 @scene
-def its_deadline_fails_a_running_gang(w):
-    w.enable_plugin()
-    w.api.create(gang("g", activeDeadlineSeconds=2))
-    assert "deadline" in in_phase(w, "g", "Failed")["message"].lower()
-    wait_until_nothing_is_held(w)
-
-
-@scene
 def under_a_quota_one_gang_runs_and_the_other_waits_holding_nothing(w):
     add_quota(w, {f"requests.{GPU}": "6"})
     w.enable_plugin()

@@ -2,11 +2,13 @@
 
 import asyncio
 import itertools
+from unittest import mock
 
 import pytest
 
 from regang.api import names
 from regang.api.gang import Cause
+from regang.groups import causes
 from regang.groups.step_members import wire
 from regang.kube.errors import ApiError
 from regang.kube.meta import timestamp
@@ -205,13 +207,24 @@ async def test_a_release_from_a_stale_cache_leaves_the_pod_as_it_is(cluster):
     assert cluster.one("pods", crashed) == released
 
 
-async def lose_a_node(cluster, size):
-    """Every member crashes on its lost peer, and that peer's shutdown is reported last."""
-    lost, *peers = await start_steps(cluster, size)
-    cluster.latency, at = 0.02, now()
-    for name in peers:
-        cluster.logs[name] = PEER_LOST.log
-        await cluster.report(name, exited(1, at))
+@on_a_fake_clock
+async def test_the_passes_over_a_large_gang_do_not_grow_with_its_logs_or_workflow_updates(cluster):
+    lost, *peers = await start_steps(cluster, 1000)
+    at = now()
+    with mock.patch.object(causes, "first", wraps=causes.first) as ranked:
+        for name in peers:
+            cluster.logs[name] = PEER_LOST.log
+            await cluster.report(name, exited(1, at))
+        await asyncio.sleep(0.6)
+        assert cluster.calls["GET", "pods", "log"] == len(peers)
+        assert ranked.call_count < 16
+
+        ranked.reset_mock()
+        for update in range(20):
+            cluster.change("workflows", "wf", {"status": {"message": str(update)}})
+            await asyncio.sleep(0.02)
+        assert ranked.call_count < 8
+
     await cluster.report(lost, exited(137, at, **SHUT_DOWN))
-    await asyncio.sleep(60)
+    await asyncio.sleep(1)
     assert {ending(cluster, name) for name in peers} == {("Failed", "node-shutdown")}

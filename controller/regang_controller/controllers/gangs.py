@@ -1,4 +1,4 @@
-"""Runs both forms of gang for one term as leader."""
+"""Runs the controllers of both forms of gang while this replica leads."""
 
 import asyncio
 import contextlib
@@ -16,6 +16,7 @@ from regang_controller.services.workflow_cache import WorkflowCache
 
 
 async def run(leader: LeaderContext) -> None:
+    """Fills the caches that only the gang controllers need, then runs them until cancelled."""
     stored = Cache(leader.client, resources.GANGS.path(), Gang)
     quotas = Cache(leader.client, QUOTAS.path(), Quota)
     services = Services(leader.client)

@@ -1,4 +1,4 @@
-"""Leader election on a Lease. No clock is compared with another machine's."""
+"""Elects the leader with a Lease, without comparing the clocks of two machines."""
 
 import asyncio
 import contextlib
@@ -45,6 +45,8 @@ class _Lease(Object):
 
 
 class Election:
+    """Competes for the Lease, and runs the leader's loops while this replica holds it."""
+
     def __init__(self, client: Client, namespace: str) -> None:
         self.tried = asyncio.Event()
         self._client = client

@@ -1,4 +1,4 @@
-"""Kubernetes Events: de-duplicated, and sent one at a time so that they never crowd out a bind."""
+"""Sends Kubernetes Events without repeats, one at a time so that they never crowd out a bind."""
 
 import asyncio
 import logging
@@ -23,6 +23,8 @@ _MESSAGE_LIMIT = 1024
 
 
 class Recorder:
+    """Queues Events, and sends them in the background."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._due: RoundRobinQueue[dict[str, Any]] = RoundRobinQueue()
@@ -37,7 +39,7 @@ class Recorder:
         *,
         warning: bool = True,
     ) -> None:
-        """Never blocks. A repeat of an object's last Event with that reason is left out."""
+        """Queues an Event, unless it repeats the object's last one with that reason."""
         if self._said.get((about.uid, reason)) == message:
             return
         self._said[about.uid, reason] = message

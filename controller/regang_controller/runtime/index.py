@@ -1,4 +1,4 @@
-"""Objects grouped by something that they share."""
+"""Groups cached objects by something that they share."""
 
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
@@ -10,6 +10,8 @@ T = TypeVar("T", bound=Object)
 
 
 class Index(Generic[K, T]):
+    """Keeps objects in the groups that `group_of` names, and leaves out those with none."""
+
     def __init__(self, group_of: Callable[[T], K | None]) -> None:
         self._group_of = group_of
         self._groups: dict[K, dict[Key, T]] = {}

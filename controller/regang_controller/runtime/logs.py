@@ -1,4 +1,4 @@
-"""One JSON object a line, so that no user's text can pass for a log entry of its own."""
+"""Logs one JSON object a line, so that no user's text can pass for a log entry of its own."""
 
 import json
 import logging

@@ -8,6 +8,8 @@ _REMEMBERED = 10_000
 
 
 class RecreationLimiter:
+    """Counts the pods that we have deleted for each subject, up to a limit."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._spent: FIFOCache[Hashable, set[str]] = FIFOCache(_REMEMBERED)
@@ -16,5 +18,5 @@ class RecreationLimiter:
         return len(self._spent.get(subject, ())) < self._limit
 
     def spend(self, subject: Hashable, pod_uid: str) -> None:
-        """By uid, since a lagging cache has us delete one pod several times."""
+        """Counts a deletion once for each uid, since a stale cache has us repeat it."""
         self._spent.setdefault(subject, set()).add(pod_uid)

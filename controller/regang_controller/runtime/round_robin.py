@@ -1,4 +1,4 @@
-"""A queue in which namespaces take turns, so that no backlog holds up another's entries."""
+"""Serves namespaces in rotation, so that one's backlog holds up no other's entries."""
 
 import asyncio
 from collections import OrderedDict
@@ -8,6 +8,8 @@ V = TypeVar("V")
 
 
 class RoundRobinQueue(Generic[V]):
+    """Keeps a queue for each namespace, and takes one entry from each in rotation."""
+
     def __init__(self) -> None:
         self._lines: OrderedDict[str, OrderedDict[str, V]] = OrderedDict()
         self._count = 0
@@ -17,7 +19,7 @@ class RoundRobinQueue(Generic[V]):
         return self._count
 
     def put(self, namespace: str, key: str, value: V) -> None:
-        """A key that is already in line keeps its place."""
+        """Adds an entry. A key that is already queued keeps its place."""
         line = self._lines.setdefault(namespace, OrderedDict())
         self._count += key not in line
         line[key] = value

@@ -11,6 +11,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 
 class Server(uvicorn.Server):
+    """Serves one HTTP application on the controller's event loop."""
+
     def __init__(self, app: FastAPI, host: str, port: int, tls: ssl.SSLContext | None = None):
         config = uvicorn.Config(
             app,
@@ -30,7 +32,7 @@ class Server(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The controller decides in which order its parts stop."""
+        """Leaves signals to the controller, which decides in which order its parts stop."""
         yield
 
     async def listening(self) -> None:
@@ -39,6 +41,7 @@ class Server(uvicorn.Server):
 
 
 def probes(ready: asyncio.Event) -> FastAPI:
+    """Builds the application that answers the kubelet's probes and serves the metrics."""
     app = FastAPI(openapi_url=None)
 
     @app.get("/healthz")

@@ -40,7 +40,10 @@ class WorkQueue(Generic[K]):
                 self._ready.put_nowait(key)
 
     def add_after(self, key: K, seconds: float) -> None:
-        """The earliest timer wins, and any reconcile clears it: ask again each time."""
+        """Adds the key after a delay, unless a timer would add it sooner.
+
+        Any reconcile clears the timer, so each reconcile must ask for it again.
+        """
         loop = asyncio.get_running_loop()
         if timer := self._timers.get(key):
             if timer.when() <= loop.time() + seconds:

@@ -1,4 +1,4 @@
-"""The nodes that each workflow's pods have failed on, which its later pods use last."""
+"""Remembers the nodes on which each workflow's pods have failed, for its later pods to avoid."""
 
 from cachetools import FIFOCache
 
@@ -10,12 +10,14 @@ _NODES_EACH = 64
 
 
 def _workflow_key(pod: Pod) -> tuple[str, str]:
-    """By name, not uid: a plugin gang's members have no Workflow among their owners."""
+    """Identifies a workflow by name, since a Gang's members have no Workflow among their owners."""
     labels = pod.metadata.labels
     return pod.metadata.namespace, labels.get(names.ARGO_WORKFLOW) or labels.get(names.GANG, "")
 
 
 class FailedNodeCache:
+    """Keeps the latest nodes that have failed each of the most recent workflows."""
+
     def __init__(self) -> None:
         self._failed_on: FIFOCache[tuple[str, str], tuple[str, ...]] = FIFOCache(_WORKFLOWS)
 
@@ -26,5 +28,5 @@ class FailedNodeCache:
             self._failed_on[step_key] = (*earlier, node)[-_NODES_EACH:]
 
     def nodes_for(self, pod: Pod) -> tuple[str, ...]:
-        """The most recent failure comes last."""
+        """Returns the nodes that have failed the pod's workflow, the most recent last."""
         return self._failed_on.get(_workflow_key(pod), ())

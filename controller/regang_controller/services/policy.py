@@ -1,4 +1,4 @@
-"""The ClusterRetryPolicy in force. An invalid one leaves the last good one in place."""
+"""Keeps the ClusterRetryPolicy in force. An invalid one leaves the last good one in place."""
 
 import logging
 from collections.abc import Callable
@@ -21,11 +21,14 @@ _RESTRAINTS = ("mode", "namespaceSelector", "quarantine")
 
 
 class StoredPolicy(Object):
+    """Holds a ClusterRetryPolicy as the API server has it, valid or not."""
+
     spec: dict[str, Any] = {}
     status: dict[str, Any] = {}
 
 
 def fault_in(spec: object) -> str | None:
+    """Returns what is wrong with a policy's spec, or None if it is valid."""
     try:
         PolicySpec.model_validate(spec)
     except pydantic.ValidationError as error:
@@ -38,6 +41,7 @@ def fault_in(spec: object) -> str | None:
 
 
 def in_force(stored: StoredPolicy, previous: dict[str, Any] | None) -> dict[str, Any]:
+    """Returns the spec to obey: the stored one if it is valid, or else the last that was."""
     # A first policy that is invalid still says how far its author lets us go.
     restraints = {field: stored.spec[field] for field in _RESTRAINTS if field in stored.spec}
     candidates = (stored.spec, previous, stored.status.get("inForce"), restraints)
@@ -46,6 +50,8 @@ def in_force(stored: StoredPolicy, previous: dict[str, Any] | None) -> dict[str,
 
 
 class Policies:
+    """Tells every part which policy is in force, and where."""
+
     def __init__(self, client: Client, namespaces: Cache[Object]) -> None:
         self.stored = Cache(client, resources.POLICIES.path(), StoredPolicy)
         self.current = PolicySpec()
@@ -61,11 +67,13 @@ class Policies:
         return self.installed and self.current.mode == "Enforce"
 
     def covers(self, namespace: str) -> bool:
+        """Returns whether the policy selects the namespace, in either mode."""
         known = self._namespaces.get("", namespace)
         labels = known.metadata.labels if known else {"kubernetes.io/metadata.name": namespace}
         return self._selector.matches(labels)
 
     def enforces(self, namespace: str) -> bool:
+        """Returns whether we may change what happens in the namespace."""
         return self.enforcing and self.covers(namespace)
 
     def on_policy(self, old: StoredPolicy | None, new: StoredPolicy | None) -> None:
@@ -87,7 +95,7 @@ class Policies:
             listener()
 
     async def report(self, client: Client, clock: Callable[[], float]) -> None:
-        """The leader's loop: says in the policy's status whether it was accepted."""
+        """Says in the policy's status whether it was accepted. Only the leader runs this."""
 
         async def reconcile(name: str) -> None:
             stored = self.stored.get("", name)

@@ -21,7 +21,7 @@ _LIVE_WAIT_FREEZES = (3, 6, 4)
 
 
 def own_template(pod: Json) -> Template | None:
-    """The template that Argo ran this pod from, unless it was too large to sit in the pod."""
+    """Returns the template that Argo ran this pod from, unless it was too large for the pod."""
     containers = pod["spec"].get("initContainers", []) + pod["spec"]["containers"]
     for variable in (entry for each in containers for entry in each.get("env", [])):
         if variable["name"] == "ARGO_TEMPLATE":
@@ -33,7 +33,7 @@ def own_template(pod: Json) -> Template | None:
 
 
 def message(verdict: Verdict, pod: Pod) -> str:
-    """Keeps the kubelet's words, which people search for and match in their expressions."""
+    """Returns the verdict's summary with the kubelet's words, which people search for and match."""
     kubelet_said = pod.status.message.strip()
     if kubelet_said.rstrip(".") in verdict.summary:
         return verdict.summary[:_MESSAGE_LIMIT]
@@ -41,12 +41,13 @@ def message(verdict: Verdict, pod: Pod) -> str:
 
 
 def node_message(verdict: Verdict, pod: Pod) -> str:
-    """What Argo makes of the mark."""
+    """Returns the message that Argo gives the node of a pod with this verdict."""
     opening = f"Pod failed before {VERDICT_ENTRY} container starts due to {verdict.rule}"
     return f"{opening}: {message(verdict, pod)}"
 
 
 def new_error_marker(rule: str, message: str, *, original: str, at: str) -> list[Json]:
+    """Builds the two synthetic container statuses that make Argo read Error."""
     ended = {"exitCode": 0, "reason": "Recorded", "startedAt": at, "finishedAt": at}
     return [
         _entry(VERDICT_ENTRY, {"waiting": {"reason": rule, "message": message}}),
@@ -55,12 +56,13 @@ def new_error_marker(rule: str, message: str, *, original: str, at: str) -> list
 
 
 def error_marker_of(status: Json) -> list[Json]:
-    """The entries that an earlier write was given, if any."""
+    """Returns the synthetic entries that an earlier write was given, if any."""
     entries: list[Json] = status.get(_INIT, [])
     return entries[:2] if entries and entries[0]["name"] == VERDICT_ENTRY else []
 
 
 def rewrite_status(pod: Json, mark: list[Json]) -> Json:
+    """Returns the pod's status with the marker added, as its release of Argo needs it."""
     status = {key: value for key, value in pod["status"].items() if key != "message"}
     init, main = (
         [entry for entry in status.get(key, []) if entry.get("image") != SYNTHETIC_IMAGE]
@@ -98,7 +100,7 @@ def _ending(entry: Json) -> Json:
 
 
 def _argo_release(pod: Json) -> tuple[int, ...] | None:
-    """From the executor's image tag. A tag that is no release's is taken to be recent."""
+    """Reads Argo's 3.x release from the executor's image tag. None stands for a recent one."""
     for container in pod["spec"].get("initContainers", []):
         tag = re.search(r":v(3)\.(\d{1,2})\.(\d{1,3})\b", container.get("image", ""))
         if container["name"] == "init" and tag:

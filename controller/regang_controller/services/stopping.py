@@ -22,7 +22,7 @@ _AT_ONCE = 32
 
 
 async def for_each(pods: Iterable[Pod], act: Callable[[Pod], Awaitable[object]]) -> None:
-    """One pod's trouble holds up no other. The first error is raised at the end."""
+    """Acts on the pods concurrently, and raises the first error once all have been tried."""
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def limited(pod: Pod) -> None:

@@ -1,4 +1,4 @@
-"""A replica's TLS identity and URL token, from one Secret that any replica creates or renews."""
+"""Keeps a replica's certificate and URL token current, from a Secret that any replica renews."""
 
 import asyncio
 import hmac
@@ -34,6 +34,8 @@ class _Secret(Object):
 
 
 class CertRotator:
+    """Creates or renews the webhooks' Secret, and loads this replica's certificate from it."""
+
     def __init__(self, context: Context) -> None:
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.ready = asyncio.Event()
@@ -76,7 +78,10 @@ class CertRotator:
                 await queue.run(workers=1)
 
     async def _current(self) -> Authority:
-        """When two replicas race, one write conflicts, and that replica takes the other's."""
+        """Returns the stored authority, after creating or renewing it if need be.
+
+        When two replicas race, one write conflicts, and that replica takes the other's.
+        """
         namespace, now = self._context.settings.namespace, self._context.clock()
         secret = self._stored.get(namespace, names.WEBHOOK_SECRET)
         if secret and secret.authority().usable(now):

@@ -1,4 +1,4 @@
-"""The webhooks' certificate authority, and the serving certificates that it signs."""
+"""Makes the webhooks' certificate authority, and the serving certificates that it signs."""
 
 import ipaddress
 import secrets
@@ -17,13 +17,15 @@ _CLOCK_SKEW = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class Authority:
+    """Holds the webhooks' certificate authority."""
+
     certificate: bytes
     key: bytes
     token: str
     """Part of each webhook's URL, which only the API server and its administrators can read."""
 
     def usable(self, now: float) -> bool:
-        """False if it is damaged, or due for renewal."""
+        """Returns False if the authority is damaged, or due for renewal."""
         try:
             certificate = x509.load_pem_x509_certificate(self.certificate)
             key = serialization.load_pem_private_key(self.key, None)
@@ -50,7 +52,7 @@ def new_authority(now: float) -> Authority:
 
 
 def serving_chain(authority: Authority, host: str, now: float) -> bytes:
-    """A new key and its certificate, as one PEM file."""
+    """Returns a new key and its certificate, as one PEM file."""
     issuer = x509.load_pem_x509_certificate(authority.certificate)
     signer = serialization.load_pem_private_key(authority.key, None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)

@@ -1,4 +1,4 @@
-"""The webhook configuration's entries. Their conditions keep healthy pods from reaching us."""
+"""Builds the webhook configuration's entries, whose conditions keep healthy pods from us."""
 
 import base64
 from collections.abc import Sequence
@@ -84,7 +84,10 @@ _UNFINISHED_STEP = {"matchLabels": {names.ARGO_COMPLETED: "false"}}
 def desired(
     settings: Settings, policy: PolicySpec, authorities: Sequence[Authority], *, reachable: bool
 ) -> list[Json]:
-    """Spells out the server's defaults too, so that it can be compared with what is stored."""
+    """Returns the entries that the webhook configuration should have.
+
+    Spells out the server's defaults too, so that it can be compared with what is stored.
+    """
     bundle = base64.b64encode(b"".join(each.certificate for each in authorities)).decode()
     selector = policy.namespace_selector
     covered = selector.model_dump(exclude_defaults=True) if selector else {}

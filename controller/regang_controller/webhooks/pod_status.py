@@ -49,7 +49,10 @@ async def review(context: Context, predictor: RetryPredictor, new: Json, old: Js
 
 
 def _reads_as_success(context: Context, pod: Pod) -> bool:
-    """Argo overlooks the killed sidecars of a Failed pod, unless the pod has a message."""
+    """Returns whether Argo would take this ended pod for a success.
+
+    Argo overlooks the killed sidecars of a Failed pod, unless the pod has a message.
+    """
     was_cut_short = not pod.status.message and context.classifier.was_interrupted(pod)
     return pod.status.phase == "Succeeded" or (was_cut_short and succeeded(pod, "main"))
 
@@ -60,7 +63,7 @@ def _stays_held(pod: Pod, now: float) -> bool:
 
 
 class _Ending:
-    """The first answer to one pod's end."""
+    """Decides what to answer the first time that a pod's end is written."""
 
     def __init__(
         self, context: Context, predictor: RetryPredictor, pod: Pod, raw: Json, earlier_phase: str
@@ -132,7 +135,7 @@ class _Ending:
         return Outcome.USER if deleted and outcome != Outcome.RERUN else outcome
 
     def _may_rerun(self) -> bool:
-        """A rerun that the leader has refused is not asked for again."""
+        """Returns whether defaultRetry is on, and the leader has not refused this pod a rerun."""
         pod = self._pod
         undecided = not pod.condition(names.HELD) or held.released_as(pod) == causes.RELEASED
         return bool(
@@ -164,7 +167,7 @@ def _of_gang(pod: Pod, cause: Cause) -> Verdict:
 
 
 def _could_follow(seen: Pod | None, pod: Pod) -> bool:
-    """Logs count only for a failure that agrees with what we have seen for ourselves."""
+    """Returns whether a status agrees with the cached pod. Only then may its logs be read."""
     if seen is None or seen.finished or seen.metadata.uid != pod.metadata.uid:
         return False
     return (

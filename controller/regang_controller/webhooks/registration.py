@@ -30,11 +30,13 @@ _MISSES_TO_DISARM = 8
 
 
 class Configuration(Object):
+    """Holds the MutatingWebhookConfiguration as the API server has it."""
+
     webhooks: list[dict[str, Any]] = []
 
 
 class Registrar:
-    """It only ever patches: a configuration that was deleted stays deleted."""
+    """Keeps the webhook configuration up to date. It never recreates one that was deleted."""
 
     def __init__(self, context: Context, cert_rotator: CertRotator) -> None:
         by_name = {"fieldSelector": f"metadata.name={names.WEBHOOKS}"}
@@ -48,13 +50,17 @@ class Registrar:
         return any(authority.certificate in base64.b64decode(bundle) for bundle in bundles)
 
     async def introduce(self) -> None:
-        """A crashed leader's Lease outlasts it, and its address must not."""
+        """Points the webhooks at this replica as it starts, without waiting to be the leader.
+
+        A crashed leader's Lease outlasts it, and calls would go to its address until then.
+        """
         try:
             await self._apply(self._context.client, reachable=self._armed())
         except ApiError as error:
             log.info("leaving the webhook configuration to the leader: %s", error)
 
     async def maintain(self, leader: LeaderContext) -> None:
+        """Probes the webhooks through the API server, and keeps their entries current."""
         reachable = self._armed()
 
         async def reconcile(_name: str) -> None:
@@ -88,7 +94,7 @@ class Registrar:
                 listeners.remove(wake)
 
     async def _probe(self, client: Client) -> bool | None:
-        """None if the API server itself is in trouble, which says nothing about the webhooks."""
+        """Returns whether the API server reaches the webhooks, or None if it is itself failing."""
         try:
             return await webhook_probe.reaches_webhook(client, self._context.settings.namespace)
         except ApiError:
@@ -127,7 +133,10 @@ class Registrar:
 
 
 def _agrees(stored: list[dict[str, Any]], wanted: list[dict[str, Any]]) -> bool:
-    """AKS adds expressions of its own to each namespaceSelector, and puts back any that go."""
+    """Returns whether the stored configuration already says what we want.
+
+    AKS adds expressions of its own to each namespaceSelector, and puts back any that go.
+    """
 
     def ours(entry: dict[str, Any]) -> dict[str, Any]:
         selector = dict(entry.get("namespaceSelector", {}))

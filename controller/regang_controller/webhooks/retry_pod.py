@@ -19,6 +19,7 @@ _NODES_NAMED = 16
 def steer(
     context: Context, raw: dict[str, Any], recreated: RecreatedPods, *, leader_alive: bool
 ) -> None:
+    """Changes a retry's new pod so that it avoids the nodes that have failed its workflow."""
     pod = msgspec.convert(raw, Pod)
     if not (
         node_names.is_step(pod)

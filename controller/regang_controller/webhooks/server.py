@@ -1,4 +1,4 @@
-"""The webhooks' HTTP side. They never deny a request: at worst they leave it as it came."""
+"""Serves the webhooks over HTTP. They never deny a request: at worst they leave it unchanged."""
 
 import asyncio
 import base64
@@ -68,6 +68,8 @@ def build(
     predictor: RetryPredictor,
     recreated: RecreatedPods,
 ) -> FastAPI:
+    """Builds the application that routes each admission review to its webhook."""
+
     async def on_status(pod: Json, old: Json) -> None:
         await pod_status.review(context, predictor, pod, old)
 
@@ -159,6 +161,9 @@ async def _patch(webhook: str, mutate: Mutation, request: _Request) -> list[Json
 
 
 def _difference(before: Json, after: Json) -> list[Json]:
-    """Whole fields. A patch that does not apply denies the request, even under `Ignore`."""
+    """Returns a JSON patch that replaces whole fields.
+
+    A patch that does not apply denies the request, even under `Ignore`.
+    """
     changed = (field for field, value in after.items() if before.get(field) != value)
     return [{"op": "add", "path": f"/{field}", "value": after[field]} for field in changed]

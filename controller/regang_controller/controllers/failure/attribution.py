@@ -1,4 +1,4 @@
-"""Whose failures count against a node. Every replica keeps track, so a new leader knows too."""
+"""Decides which failures count against a node. It runs on every replica, ready for a takeover."""
 
 from regang.api import names
 from regang.argo import error_status, held
@@ -11,11 +11,14 @@ from regang_controller.controllers.nodehealth.strikes import NodeFailure
 
 
 class NodeAttribution:
+    """Tracks which pods a scheduler placed, and turns their failures into evidence."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._scheduled: set[str] = set()
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        """Notes how a pod got its node, and the nodes that a retry should avoid."""
         if new is None:
             if old:
                 self._scheduled.discard(old.metadata.uid)
@@ -28,11 +31,14 @@ class NodeAttribution:
             self._context.failed_nodes.note(new)
 
     def was_scheduled(self, pod: Pod) -> bool:
-        """False if its author chose the node: anyone can make a kubelet reject a pinned pod."""
+        """Returns whether a scheduler chose the pod's node.
+
+        Anyone can make a kubelet reject a pod that is pinned to its node.
+        """
         return pod.metadata.uid in self._scheduled
 
     def node_failure(self, pod: Pod, verdict: Verdict, at: float) -> NodeFailure | None:
-        """The failure as evidence against its node, for a pod that a scheduler placed."""
+        """Returns a scheduled pod's failure as evidence against its node, if it is any."""
         if not verdict.node_at_fault or verdict.evidence == Evidence.NONE:
             return None
         if verdict.resource and self._lost_a_race(pod, verdict.resource):
@@ -58,7 +64,10 @@ class NodeAttribution:
         return error_status.error_marker(new) is not None and names.GANG not in new.metadata.labels
 
     def _lost_a_race(self, pod: Pod, device: str) -> bool:
-        """A kubelet whose devices are all in use answers as one whose devices are broken."""
+        """Returns whether the pod was rejected only because other pods held the devices.
+
+        A kubelet whose devices are all in use answers as one whose devices are broken.
+        """
         node = self._context.nodes.get("", pod.spec.node_name)
         if node is None or "devices unavailable" not in error_status.original(pod).status.message:
             return False
@@ -72,7 +81,10 @@ class NodeAttribution:
 
 
 def _placed_by_a_scheduler(pod: Pod) -> bool:
-    """Of a pod seen for the first time. A kubelet sets PodScheduled too, but never earlier."""
+    """Returns whether a pod that we see for the first time is a scheduler's to place.
+
+    A kubelet sets PodScheduled too, but never before the pod's start time.
+    """
     if not pod.spec.node_name:
         return True
     scheduled, started = pod.condition("PodScheduled"), pod.status.start_time

@@ -38,6 +38,8 @@ class _Failure:
 
 
 class FailureReconciler:
+    """Acts once on each failed pod that regang looks after."""
+
     def __init__(
         self,
         leader: LeaderContext,
@@ -108,7 +110,10 @@ class FailureReconciler:
             del self._failures[uid]
 
     async def _close_task_result(self, pod: Pod) -> None:
-        """Argo starts no retry while the result that a dead `wait` opened is still open."""
+        """Marks the step's WorkflowTaskResult as complete, if its executor could not.
+
+        Argo starts no retry while the result that a dead `wait` opened is still open.
+        """
         if not (scope.argo_is_waiting(pod) and self._context.policies.enforces(pod.key[0])):
             return
         statuses = error_status.original(pod).status.container_statuses
@@ -169,7 +174,10 @@ class FailureReconciler:
 
 
 def _as_argo_saw_it(pod: Pod, verdict: Verdict | None) -> Verdict | None:
-    """The webhook may have known more: a log that is gone by now, or a gang's first cause."""
+    """Returns the verdict that the webhook gave Argo, where it differs from this one.
+
+    The webhook may have known more: a log that is gone by now, or a gang's first cause.
+    """
     mark = error_status.error_marker(pod)
     if mark is None or (verdict and verdict.rule == mark.reason):
         return verdict

@@ -28,7 +28,7 @@ _REREGISTRATION = 5.0
 
 
 def fencing(node: Node, policy: PolicySpec) -> tuple[float, str] | None:
-    """From when the node's pods count as dead, and why."""
+    """Returns the time from which the node's pods count as dead, and why."""
     ready = node.condition("Ready")
     if ready is None or ready.status == "True":
         return None
@@ -46,6 +46,8 @@ def _runs_our_plugin(pod: Pod) -> bool:
 
 
 class OrphanedPodReconciler:
+    """Fails the pods of a node that is deleted, out of service or unreachable for too long."""
+
     def __init__(self, leader: LeaderContext, predictor: RetryPredictor) -> None:
         self._leader = leader
         self._context = leader.context
@@ -102,7 +104,10 @@ class OrphanedPodReconciler:
                 await self._end(pod, f"node {name} {why}")
 
     async def _gains_by_ending(self, pod: Pod) -> bool:
-        """Otherwise Kubernetes' own pod collector ends it, as it would without us."""
+        """Returns whether failing the pod would end its gang or bring a retry.
+
+        Otherwise Kubernetes' own pod collector ends it, as it would without us.
+        """
         policies = self._context.policies
         if not policies.enforces(pod.metadata.namespace):
             return False

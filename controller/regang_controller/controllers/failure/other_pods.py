@@ -15,6 +15,8 @@ from regang_controller.controllers.nodehealth.controller import NodeHealthReconc
 
 
 class OtherPods:
+    """Reports the node of any other pod that its kubelet or runtime has failed."""
+
     def __init__(
         self, context: Context, attribution: NodeAttribution, health: NodeHealthReconciler
     ) -> None:

@@ -35,6 +35,8 @@ class _Event(Object):
 
 
 class StuckPodReconciler:
+    """Replaces the steps that stay Pending through their node's fault."""
+
     def __init__(
         self, leader: LeaderContext, attribution: NodeAttribution, node_health: NodeHealthReconciler
     ) -> None:
@@ -116,7 +118,7 @@ class StuckPodReconciler:
 
 
 def _digest(pod: Pod) -> str:
-    """The same for each pod that Argo makes for one node of one workflow."""
+    """Returns a key that all the pods of one workflow node share."""
     owners = [owner.uid for owner in pod.metadata.owner_references]
     node_id = pod.metadata.annotations.get(names.ARGO_NODE_ID, pod.metadata.name)
     return hashlib.sha256(repr((pod.key[0], owners, node_id)).encode()).hexdigest()[:12]

@@ -50,6 +50,8 @@ Pods = Mapping[int, Pod]
 
 
 class GangReconciler:
+    """Creates each Gang's members, keeps its status, and stops them when it ends."""
+
     def __init__(
         self,
         leader: LeaderContext,
@@ -137,6 +139,7 @@ class GangReconciler:
                 await self._advance(gang, status, pods, may_create)
 
     async def _advance(self, gang: Gang, status: GangStatus, pods: Pods, may_create: bool) -> None:
+        """Takes a Gang that has no outcome yet one step further."""
         try:
             spec = gang.read_spec()
         except ValidationError as error:
@@ -157,6 +160,7 @@ class GangReconciler:
             await self._services.ensure(gang.service, gang.reference)
 
     async def _observe(self, gang: Gang, spec: GangSpec, old: GangStatus, pods: Pods) -> GangStatus:
+        """Returns the status that the members' pods show, and stops those that must go."""
         now = self._clock()
         status = gang_status.observe(spec, old, pods, now)
         over = {*status.succeeded_ranks, *status.failed_ranks}
@@ -180,6 +184,7 @@ class GangReconciler:
     async def _interrupt(
         self, gang: Gang, spec: GangSpec, status: GangStatus, workflow: Workflow | None
     ) -> GangStatus:
+        """Gives the status an outcome if a deadline or the workflow has ended the Gang."""
         attempts = self._by_step[gang.step_key]
         due = termination.earliest(gang, spec, status, workflow, attempts)
         if due and due.at <= self._clock() and (owner := gang.owner("Workflow")):
@@ -237,6 +242,7 @@ class GangReconciler:
         )
 
     async def _terminate(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
+        """Stops the members, and makes the outcome the phase once all have ended."""
         self.creation_queue.forget(gang.key)
         if all(pod.finished for pod in pods.values()):
             pods = await read_members(self._client, gang)
@@ -260,6 +266,7 @@ class GangReconciler:
         await self._write(gang, status.model_copy(update=update))
 
     async def _clean_up(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
+        """Deletes a finished Gang's Service, and its pods as they fall due."""
         # A creation whose reply was lost may have gone through late.
         await self._delete([pod for pod in pods.values() if not pod.finished])
         await self._services.remove(gang.service, "Gang")

@@ -24,7 +24,7 @@ _AT_ONCE = 16
 
 @dataclass(frozen=True)
 class CreationError:
-    """Why the API server would not create a member."""
+    """Says why the API server would not create a member."""
 
     status: int
     message: str
@@ -32,7 +32,10 @@ class CreationError:
 
 
 def by_rank(gang: Gang, pods: list[Pod]) -> dict[int, Pod]:
-    """Anyone can copy a label or an annotation, so a member also has our owner and our name."""
+    """Returns the Gang's own members among these pods, by rank.
+
+    Anyone can copy a label or an annotation, so a member also has our owner and our name.
+    """
     return {
         rank: pod
         for pod in pods
@@ -44,14 +47,14 @@ def by_rank(gang: Gang, pods: list[Pod]) -> dict[int, Pod]:
 
 
 async def read_members(client: Client, gang: Gang) -> dict[int, Pod]:
-    """From the API server, for the decisions that a lagging cache would get wrong."""
+    """Lists the members from the API server, for decisions that a stale cache would get wrong."""
     namespace, service = gang.service
     selector = {"labelSelector": f"{names.SERVICE}={service}"}
     return by_rank(gang, await client.list(resources.PODS.path(namespace), Pod, params=selector))
 
 
 class MemberCreation:
-    """One try. Afterwards, `pods` and `created` say what exists."""
+    """Tries once to create the missing members. `pods` and `created` then say what exists."""
 
     def __init__(
         self, client: Client, gang: Gang, spec: GangSpec, pods: Mapping[int, Pod], created: int
@@ -72,6 +75,7 @@ class MemberCreation:
         }
 
     async def run(self, services: Services, workflow: Workflow | None) -> CreationError | None:
+        """Creates the Service and the pods, and deletes them again if they are too few to start."""
         try:
             await services.ensure(self._gang.service, self._gang.reference)
         except ApiError as error:
@@ -107,7 +111,7 @@ class MemberCreation:
         return None
 
     def _batches(self) -> Iterator[list[int]]:
-        """The first goes alone, since most refusals meet every member."""
+        """Yields the ranks to create together. The first goes alone, to find a refusal cheaply."""
         while (start := self.created) < len(self._order):
             end = start + _AT_ONCE if start else 1
             yield self._order[start : min(end, self._quorum) if start < self._quorum else end]
@@ -120,7 +124,7 @@ class MemberCreation:
         self.pods[rank] = msgspec.json.decode(created, type=Pod)
 
     def _alike(self, rank: int) -> int:
-        """How many members like this one must find room together."""
+        """Returns how many members like this one must find room together."""
         if self.created >= self._quorum:
             return 1
         _, ranks = self._members.role(rank)

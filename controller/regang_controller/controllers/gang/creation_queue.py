@@ -15,15 +15,17 @@ _LONGEST_PAUSE = 60
 
 @dataclass(frozen=True)
 class CreationBackoff:
+    """Records why a Gang's creation last failed, and when to try again."""
+
     obstacle: CreationError
     tries: int
     retry_at: float
 
 
 class CreationQueue:
-    """One gang at a time in a namespace, so that two never split a quota between them.
+    """Lets one Gang at a time in each namespace create pods, so that two never split a quota.
 
-    Namespaces take turns, so that one with thousands of gangs delays no other.
+    Namespaces are served in rotation, so one with thousands of gangs delays no other.
     """
 
     def __init__(self, create: Callable[[Key], Awaitable[None]], quotas: Cache[Quota]) -> None:
@@ -41,19 +43,23 @@ class CreationQueue:
         return self._backoffs.get(key[0], {}).get(key)
 
     def note_failure(self, key: Key, obstacle: CreationError, now: float) -> None:
-        """Our own rollback frees quota, so without a growing pause it would wake us for ever."""
+        """Records a refused creation, and doubles the pause before the next.
+
+        Our own rollback frees quota, so without a growing pause it would wake us for ever.
+        """
         last = self.backoff(key)
         tries = last.tries + 1 if last else 0
         pause = exponential(tries, base=0.25, cap=_LONGEST_PAUSE)
         self._backoffs.setdefault(key[0], {})[key] = CreationBackoff(obstacle, tries, now + pause)
 
     def has_room(self, key: Key) -> bool:
+        """Returns False while the quota that refused the Gang is still too full for it."""
         backoff = self.backoff(key)
         shortfall = backoff.obstacle.shortfall if backoff else None
         return shortfall is None or shortfall.fits(self._quotas.get(key[0], shortfall.quota))
 
     def may_fit_quota(self, namespace: str) -> list[Key]:
-        """The refused gangs that may now have room, longest waiting first."""
+        """Returns the refused gangs that may now have room, longest waiting first."""
         return [key for key in self._backoffs.get(namespace, ()) if self.has_room(key)]
 
     def forget(self, key: Key) -> None:

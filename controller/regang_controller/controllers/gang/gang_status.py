@@ -1,4 +1,4 @@
-"""What a Gang's members say about the Gang. Pure."""
+"""Works out a Gang's status from its members. Pure."""
 
 from collections.abc import Mapping
 
@@ -14,13 +14,13 @@ _STARTING = ("", "ContainerCreating", "PodInitializing")
 
 
 def missing(spec: GangSpec, status: GangStatus, pods: Mapping[int, Pod]) -> list[int]:
-    """Members that were created, were not seen to end, and are not there."""
+    """Returns the ranks that were created, were not seen to end, and have no pod."""
     accounted = {*pods, *status.succeeded_ranks, *status.failed_ranks}
     return [r for r in pod_builder.creation_order(spec)[: status.created] if r not in accounted]
 
 
 def observe(spec: GangSpec, status: GangStatus, pods: Mapping[int, Pod], now: float) -> GangStatus:
-    """Notes each member's end for good, so that deleting its pod changes nothing."""
+    """Returns the updated status. A member's end stays in it even if the pod is deleted."""
     succeeded, failed = set(status.succeeded_ranks), set(status.failed_ranks)
     failed.update(missing(spec, status, pods))
     result, waiting = status.result, []
@@ -69,7 +69,7 @@ def observe(spec: GangSpec, status: GangStatus, pods: Mapping[int, Pod], now: fl
 
 
 def blame(status: GangStatus, cause: Cause | None) -> GangStatus:
-    """A gang that its members have failed takes the phase and the words of the first cause."""
+    """Stores the cause and, if the gang has failed, takes its outcome and message from it."""
     update: dict[str, object] = {"cause": cause}
     if cause and status.outcome in (Phase.FAILED, Phase.ERROR):
         update["outcome"] = Phase.ERROR if cause.infrastructure else Phase.FAILED

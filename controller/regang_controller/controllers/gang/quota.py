@@ -22,11 +22,15 @@ class _Status(PartialStruct):
 
 
 class Quota(Object):
+    """Holds the limits and the usage of a ResourceQuota."""
+
     status: _Status = msgspec.field(default_factory=_Status)
 
 
 @dataclass(frozen=True)
 class Shortfall:
+    """Describes what a gang needs of the quota that refused it."""
+
     quota: str
     each: dict[str, str]
     """What one member asks of the resources that ran out."""
@@ -34,6 +38,7 @@ class Shortfall:
 
     @classmethod
     def parse(cls, refusal: str, count: int) -> Self | None:
+        """Reads the API server's refusal, or returns None if it is not about a quota."""
         if not (found := _REFUSAL.search(refusal)):
             return None
         return cls(found[1], dict(re.findall(r"([^,=]+)=([^,]+)", found[2])), count)
@@ -43,7 +48,7 @@ class Shortfall:
         return f"exceeded quota: {self.quota} has no room for {self.count} x {asked}"
 
     def fits(self, quota: Quota | None) -> bool:
-        """Other roles may need room too, so True is no promise. False is certain."""
+        """Returns whether the quota has room for these members. Other roles may need more."""
         status = quota.status if quota else _Status()
         return all(
             _amount(name, status.hard[name]) - _amount(name, status.used.get(name, 0))

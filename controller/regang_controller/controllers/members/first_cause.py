@@ -4,7 +4,6 @@ Both forms of gang call this, on the leader. The decision is final once every me
 from, so neither the order of the reports nor the size of the gang changes it.
 """
 
-import asyncio
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -17,10 +16,11 @@ from regang.groups.causes import MemberFailure
 from regang.groups.members import member_state
 from regang.kube.pods import Pod
 from regang_controller.context import Context
+from regang_controller.services import stopping
 
 # How often to look again while a decision is open. A node that dies changes none of its pods.
 RECHECK = 1.0
-_LOGS_AT_ONCE = 32
+_FIRST_LOGS = 32
 _LOG_DEADLINE = 10.0
 
 
@@ -31,18 +31,20 @@ class Decision(NamedTuple):
     final: bool
 
 
-class _Judged(NamedTuple):
+class _Member(NamedTuple):
+    """What one version of a member's pod shows."""
+
     resource_version: str
     failure: MemberFailure | None
     needs_log: bool
 
 
 class FirstCause:
-    """Judges each version of a member once, and reads only the logs that could matter."""
+    """Finds a gang's first failure, and reads only the logs that could change the answer."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._judged: TTLCache[str, _Judged] = TTLCache(50_000, 900)
+        self._members: TTLCache[str, _Member] = TTLCache(50_000, 900)
 
     def guess(self, members: Collection[Pod], others: Iterable[MemberFailure] = ()) -> Cause | None:
         """Returns the first cause without reading a log, so that survivors can stop at once."""
@@ -68,16 +70,18 @@ class FirstCause:
 
         # The members are as they were at this time, however long their logs take to read.
         now = self._context.clock()
-        while unread := self._worth_reading(members, first(members)):
-            await asyncio.gather(*map(self._read_log, unread))
-        cause = first(members)
+        cause, batch = first(members), _FIRST_LOGS
+        while unread := self._worth_reading(members, cause)[:batch]:
+            await stopping.for_each(unread, self._read_log)
+            # Each round looks at every member, so the rounds must be few.
+            cause, batch = first(members), batch * 2
         unheard = [pod for pod in members if self._is_unheard(pod)]
         final = cause is not None and now >= causes.final_at(cause, unheard)
         return Decision(cause, final)
 
     def of_member(self, pod: Pod) -> MemberFailure | None:
         """Returns the member's own failure, from its status and the logs read so far."""
-        return self._judge(pod).failure
+        return self._member(pod).failure
 
     def of_vanished(self, pods: Iterable[Pod]) -> list[MemberFailure]:
         """Returns the failures of members whose pods are gone, from the last that they showed."""
@@ -108,13 +112,13 @@ class FirstCause:
     def _is_unheard(self, pod: Pod) -> bool:
         return bool(pod.spec.node_name) and not held.has_ended(pod) and not self._silence(pod)
 
-    def _judge(self, pod: Pod) -> _Judged:
-        judged = self._judged.get(pod.metadata.uid)
-        if judged is None or judged.resource_version != pod.metadata.resource_version:
-            judged = self._remember(pod, has_tried_log=False)
-        return judged
+    def _member(self, pod: Pod) -> _Member:
+        known = self._members.get(pod.metadata.uid)
+        if known is None or known.resource_version != pod.metadata.resource_version:
+            known = self._remember(pod, has_tried_log=False)
+        return known
 
-    def _remember(self, pod: Pod, *, has_tried_log: bool) -> _Judged:
+    def _remember(self, pod: Pod, *, has_tried_log: bool) -> _Member:
         classifier, failure, unread = self._context.classifier, None, False
         if member_state(pod).has_failed:
             own = causes.before_our_stop(pod)
@@ -122,9 +126,9 @@ class FirstCause:
             unread = bool(classifier.unread(own))
             if unread and has_tried_log and not failure.cause.infrastructure:
                 failure = MemberFailure(failure.cause.model_copy(update={"rule": causes.UNREAD}))
-        judged = _Judged(pod.metadata.resource_version, failure, unread and not has_tried_log)
-        self._judged[pod.metadata.uid] = judged
-        return judged
+        known = _Member(pod.metadata.resource_version, failure, unread and not has_tried_log)
+        self._members[pod.metadata.uid] = known
+        return known
 
     def _worth_reading(self, members: Collection[Pod], best: Cause | None) -> list[Pod]:
         """Returns the earliest members whose logs could show a cause that comes before `best`."""
@@ -132,12 +136,12 @@ class FirstCause:
             return []
         settled = best.infrastructure
         unread = [
-            (judged.failure.cause.at, pod.metadata.name != best.pod, pod.key, pod)
+            (known.failure.cause.at, pod.metadata.name != best.pod, pod.key, pod)
             for pod in members
-            if (judged := self._judge(pod)).needs_log and judged.failure
-            if causes.is_weak(best) or judged.failure.cause.at <= best.at - settled
+            if (known := self._member(pod)).needs_log and known.failure
+            if causes.is_weak(best) or known.failure.cause.at <= best.at - settled
         ]
-        return [each[-1] for each in sorted(unread)[:_LOGS_AT_ONCE]]
+        return [each[-1] for each in sorted(unread)]
 
     async def _read_log(self, pod: Pod) -> None:
         await self._context.classifier.classify_with_logs(
@@ -147,7 +151,10 @@ class FirstCause:
 
 
 def _counts(pod: Pod, cause: Cause, provisional: Cause | None) -> bool:
-    """An answer to our stop is no cause, but the provisional cause's member may revise it."""
+    """Returns whether a failure can be the gang's cause, and is not just caused by our stop.
+
+    The provisional cause's own member always counts, since its later status may revise that cause.
+    """
     is_revision = (
         provisional is not None
         and provisional.pod == cause.pod

@@ -1,4 +1,4 @@
-"""A gang's headless Service, which gives its members their DNS names."""
+"""Manages a gang's headless Service, which gives its members their DNS names."""
 
 from regang.api import resources
 from regang.api.names import SERVICE
@@ -11,12 +11,15 @@ NOT_ENABLED = "has manifests/plugin been applied to this namespace?"
 
 
 class Services:
+    """Creates and deletes the Services of both forms of gang."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         path = resources.SERVICES.path()
         self.cache = Cache(client, path, Object, params={"labelSelector": SERVICE})
 
     async def ensure(self, key: Key, owner: Owner) -> None:
+        """Creates the Service if it is missing. Raises 409 if its name belongs to another owner."""
         namespace, name = key
         found = self.cache.get(*key) or await self._read(key)
         if found is None:
@@ -45,6 +48,7 @@ class Services:
             await self._client.delete(resources.SERVICES.path(*key), uid=found.metadata.uid)
 
     async def remove(self, key: Key, owner_kind: str) -> None:
+        """Deletes the Service, if the cache shows it as that of a gang of this kind."""
         found = self.cache.get(*key)
         if found and found.owner(owner_kind) and found.metadata.labels[SERVICE] == key[1]:
             await self._client.delete(resources.SERVICES.path(*key), uid=found.metadata.uid)

@@ -1,4 +1,4 @@
-"""The status of Coscheduling's and Volcano's PodGroups, for the groups whose pods name us."""
+"""Writes the status of Coscheduling's and Volcano's PodGroups whose pods name our scheduler."""
 
 import asyncio
 import contextlib
@@ -101,7 +101,7 @@ class PodGroupReconciler:
     async def _update(
         self, key: GangKey, group: PodGroup, members: PodGroupCounts, now: float
     ) -> bool:
-        """Whether the status had to be written."""
+        """Writes the group's status if it has changed, and returns whether it had."""
         words = POD_GROUP_APIS[key.source].phases
         recorded = next((p for p in words if words[p] == group.status.phase), Phase.PENDING)
         counts, previous = members.read(group, recorded, now)
@@ -119,7 +119,10 @@ class PodGroupReconciler:
         return True
 
     async def _awaits_admission(self, key: GangKey, group: PodGroup) -> bool:
-        """Volcano's and Kubeflow's jobs make no pods until the scheduler has moved the group on."""
+        """Returns whether the group's job is waiting for us to admit it.
+
+        Volcano's and Kubeflow's jobs make no pods until the scheduler has moved the group on.
+        """
         ours = self._leader.context.settings.scheduler_names
         if group.status.phase not in ("", "Pending"):
             return False

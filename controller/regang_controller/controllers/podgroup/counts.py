@@ -1,4 +1,4 @@
-"""Counting a PodGroup's pods. Its status is the record of those that have been deleted."""
+"""Counts a PodGroup's pods. Its stored status is the record of those that have been deleted."""
 
 from collections import Counter
 from typing import Any

@@ -23,6 +23,8 @@ from regang_controller.services.workflow_cache import Workflow, WorkflowCache
 
 
 class StepGangReconciler:
+    """Watches each gang of steps, and stops its survivors once it cannot reach its size."""
+
     def __init__(self, leader: LeaderContext, services: Services, workflows: WorkflowCache) -> None:
         self.queue: WorkQueue[Key] = WorkQueue("step-gangs", self._reconcile)
         self._leader = leader
@@ -44,11 +46,15 @@ class StepGangReconciler:
                 self._vanished.get(key, {}).pop(new.metadata.name, None)
             elif old and _was_lost(old):
                 self._vanished.setdefault(key, {})[old.metadata.name] = old
-            self.queue.add_after(key, causes.pause(self._members.count(key)))
+            self._wake(key)
 
     def service_changed(self, old: Object | None, new: Object | None) -> None:
         if (service := new or old) and service.owner("Workflow"):
             self.queue.add(service.key)
+
+    def _wake(self, key: Key) -> None:
+        """Queues a reconcile after a pause, in which a large gang's changes are gathered."""
+        self.queue.add_after(key, causes.pause(self._members.count(key)))
 
     async def _reconcile(self, key: Key) -> None:
         members = self._members[key]
@@ -107,7 +113,7 @@ class StepGangReconciler:
             self._workflows.forget(key)
             return Decision(None, final=False)
 
-        workflow = await self._workflows.follow(key, owner, self.queue.add)
+        workflow = await self._workflows.follow(key, owner, self._wake)
         said = workflow_failures.failure_from_workflow(workflow, members[0], current, size, now)
         if said and not provisional:
             # The cache may still show the run before an `argo retry`.

@@ -18,7 +18,7 @@ from regang.kube.pods import Pod
 
 
 class Ending(NamedTuple):
-    """A final cause, and the members on which it is stored."""
+    """Holds a final cause, and the members on which it is stored."""
 
     cause: Cause
     attempts: dict[str, int]
