@@ -11,6 +11,7 @@ import yaml
 from regang.api import health, names
 from regang.api.policy import Quarantine
 from regang.argo import error_status
+from regang.argo.workflow import Workflow
 from regang.kube import quantity
 from regang.kube.pods import Pod
 from regang.verdict import classify
@@ -19,7 +20,6 @@ from regang_controller.services import status_rewrite
 from regang_plugin.inheritance import NotYet
 from regang_plugin.protocol import Call, Refusal
 from regang_plugin.steps import Step
-from regang_plugin.workflow import Workflow
 from tests.builders import GPU, node, raw_pod
 from tests.scheduler.planner import plan, snapshot_of
 from tests.verdict.cases import CASES
@@ -66,7 +66,7 @@ def _plugin_body(data: bytes) -> None:
     inherited |= {"volumes": [{"name": "ssh", "emptyDir": {}}], "tolerations": [{"key": "a"}]}
     status = {"nodes": {"wf": {"name": "wf"}}}
     workflow = msgspec.convert({"metadata": _OWNER, "spec": inherited, "status": status}, Workflow)
-    msgspec.json.encode(Step(call, msgspec.Raw(data)).gang(workflow))
+    msgspec.json.encode(Step(call, msgspec.Raw(data)).gang(workflow, inherited))
 
 
 def _bodies() -> list[object]:

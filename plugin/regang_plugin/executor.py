@@ -7,16 +7,17 @@ from typing import Any
 
 import msgspec
 
-from regang.api import gang, names, resources
-from regang.api.gang import GangStatus, Phase
+from regang.api import resources
+from regang.api.gang import Phase
+from regang.api.stored_gang import StoredGang
+from regang.argo.node_names import StepId
+from regang.argo.workflow import Workflow, whole_running_spec
 from regang.kube.errors import ApiError
-from regang.kube.meta import Object
 from regang_plugin.api import Api
 from regang_plugin.inheritance import NotYet
 from regang_plugin.protocol import Call, Refusal, Reply, final_reply, reply
 from regang_plugin.steps import Step
 from regang_plugin.watching import Progress, Watch
-from regang_plugin.workflow import Workflow
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +33,6 @@ _MENDS = {
 }
 
 
-class _Stored(Object):
-    status: dict[str, Any] | None = None
-
-
 @dataclass
 class _Followed:
     run: str
@@ -47,7 +44,7 @@ class Executor:
         self._api = api
         self._watch: Watch | None = None
         self._followed: dict[str, _Followed] = {}
-        self._reruns: dict[gang.StepId, int] = {}
+        self._reruns: dict[StepId, int] = {}
         self._look_ups = asyncio.Semaphore(_LOOK_UPS_AT_ONCE)
 
     async def close(self) -> None:
@@ -79,45 +76,43 @@ class Executor:
     async def _look_up(self, step: Step) -> Reply:
         owner, name = step.workflow, step.gang_name
         path = resources.GANGS.path(owner.namespace, name)
-        stored = await self._api.find(path, _Stored)
+        stored = await self._api.find(path, StoredGang)
         if stored is None:
             step.spec()
-        workflow = await self._api.find(
-            resources.WORKFLOWS.path(owner.namespace, owner.name), Workflow
+        raw = await self._api.find(
+            resources.WORKFLOWS.path(owner.namespace, owner.name), msgspec.Raw
         )
-        if workflow is None or workflow.metadata.uid != owner.uid:
+        if raw is None or (workflow := _read_workflow(raw)).metadata.uid != owner.uid:
             return reply(Phase.ERROR, f"workflow {owner.name} no longer exists")
         run = workflow.status.started_at or ""
         if stored is None:
             if (followed := self._followed.get(name)) and followed.run == run:
                 return reply(Phase.ERROR, f"Gang {name} was deleted")
-            await self._create(step, workflow)
+            await self._create(step, step.gang(workflow, whole_running_spec(raw)))
             return self._follow(step, run, Progress())
 
         meta = stored.metadata
         if not any(reference.uid == owner.uid for reference in meta.owner_references):
             return reply(Phase.ERROR, f"Gang {name} exists, and belongs to something else")
         # `argo retry` repeats every name and uid. Only the workflow's start tells its runs apart.
-        if (meta.annotations.get(names.RUN) or meta.creation_timestamp or "") < run:
+        if stored.run < run:
             self._followed.pop(name, None)
             if not meta.deletion_timestamp:
                 await self._api.delete(path, uid=meta.uid)
             raise NotYet("waiting for the last run's members to go")
-        known = {field.alias for field in GangStatus.model_fields.values()}
-        status = GangStatus(**{k: v for k, v in (stored.status or {}).items() if k in known})
+        status = stored.read_status()
         if status.phase.final:
             self._followed.pop(name, None)
             if status.rerun:
                 step.reruns = self._reruns[step.id] = step.reruns + 1
                 return await self._look_up(step)
             return final_reply(status, in_loop=step.id.in_loop)
-        progress = Progress(status.phase, status.message) if stored.status else Progress()
-        return self._follow(step, run, progress)
+        return self._follow(step, run, Progress.of(stored))
 
-    async def _create(self, step: Step, workflow: Workflow) -> None:
+    async def _create(self, step: Step, body: dict[str, Any]) -> None:
         path = resources.GANGS.path(step.workflow.namespace)
         try:
-            if not await self._api.create(path, step.gang(workflow)):
+            if not await self._api.create(path, body):
                 raise NotYet(Progress().message)
         except ApiError as error:
             if error.status in (400, 413, 422):
@@ -134,3 +129,11 @@ class Executor:
     def _unfinished(self, progress: Progress) -> Reply:
         pause = max(_POLL_SECONDS, len(self._followed) / _CALLS_A_SECOND)
         return reply(progress.phase, progress.message, requeue=pause)
+
+
+def _read_workflow(raw: msgspec.Raw) -> Workflow:
+    try:
+        return msgspec.json.decode(raw, type=Workflow)
+    except msgspec.ValidationError as error:
+        # Until Argo first saves it, a Workflow may hold the nulls that its author wrote.
+        raise NotYet(f"waiting for Argo to save the workflow: {error}") from error

@@ -7,11 +7,11 @@ import contextlib
 import re
 from typing import Any
 
-from regang.api.gang import StepId
 from regang.api.template import PodTemplate, usable
+from regang.argo.node_names import StepId
+from regang.argo.workflow import Workflow
 from regang_plugin import patching
 from regang_plugin.protocol import Refusal
-from regang_plugin.workflow import Workflow
 
 _PLACEMENT = ("nodeSelector", "affinity", "tolerations")
 # The pod's field, and the Workflow's. A step's template uses the pod's name for it.
@@ -36,26 +36,28 @@ class NotYet(Exception):
 
 
 class Inheritance:
-    def __init__(self, workflow: Workflow, step: dict[str, Any], step_id: StepId) -> None:
-        self._workflow = workflow
+    """The settings that one step's members take from the step, its DAG and its workflow."""
+
+    def __init__(
+        self,
+        workflow: Workflow,
+        workflow_spec: dict[str, Any],
+        step: dict[str, Any],
+        step_id: StepId,
+    ) -> None:
+        self._workflow_spec = workflow_spec
         self._step = step
-        self._variables = workflow.variables()
+        self._variables = _variables(workflow, workflow_spec)
         for parameter in (step.get("inputs") or {}).get("parameters") or ():
             self._variables[f"inputs.parameters.{parameter['name']}"] = parameter.get("value", "")
         # Argo hands a step to its agent before it saves the Workflow.
-        if "workflowTemplateRef" in workflow.spec and workflow.in_force is workflow.spec:
+        if workflow.spec.workflow_template_ref and workflow.running_spec is workflow.spec:
             raise NotYet("waiting for Argo to record the workflow's template")
-        self._boundary: dict[str, Any] = {}
-        groups = (each for each in workflow.templates() if "dag" in each or "steps" in each)
-        if any(field in group for group in groups for field in _PLACEMENT):
-            boundary = workflow.boundary(step_id.node_name)
-            if boundary is None:
-                raise NotYet(f"waiting for Argo to record the step {step_id.node_name}")
-            self._boundary = {key: boundary[key] for key in _PLACEMENT if key in boundary}
+        self._boundary = _placement_around(workflow, step_id.node_name)
 
     def apply(self, template: PodTemplate) -> None:
         """The nearest setting wins: the pod's, the step's, its DAG's, then the workflow's."""
-        spec, step, workflow = template["spec"], self._step, self._workflow.in_force
+        spec, step, workflow = template["spec"], self._step, self._workflow_spec
         for field, workflows_field in _FIELDS.items():
             choices = (step.get(field), self._boundary.get(field), workflow.get(workflows_field))
             found = next((each for each in choices if each not in (None, "", [], {})), None)
@@ -82,7 +84,7 @@ class Inheritance:
 
     def _add_volumes(self, spec: dict[str, Any]) -> None:
         """Only those that a container uses, so that no member waits for a claim that it ignores."""
-        workflow = self._workflow.in_force
+        workflow = self._workflow_spec
         own = spec.get("volumes") or []
         containers = spec["containers"] + (spec.get("initContainers") or [])
         wanted = {
@@ -125,3 +127,36 @@ class Inheritance:
                     self._resolved(k, field): self._resolved(v, field) for k, v in value.items()
                 }
         return value
+
+
+def _placement_around(workflow: Workflow, node_name: str) -> dict[str, Any]:
+    """Returns the placement that a step inherits from the DAG or Steps template around it."""
+    groups = (each for each in workflow.templates() if each.dag or each.steps)
+    if not any(group.placement for group in groups) or workflow.status.nodes_are_hidden:
+        return {}
+    nodes = workflow.status.nodes
+    if (node := nodes.get(node_name)) is None:
+        raise NotYet(f"waiting for Argo to record the step {node_name}")
+    around = next((each for each in nodes.values() if each.id == node.boundary_id), None)
+    template = workflow.template_of(around) if around else None
+    return template.placement if template else {}
+
+
+def _variables(workflow: Workflow, spec: dict[str, Any]) -> dict[str, str]:
+    """Returns the values of the `{{workflow.*}}` tags that an inherited field may use."""
+    meta = workflow.metadata
+    outputs = workflow.status.outputs.parameters if workflow.status.outputs else ()
+    found = {
+        "name": meta.name,
+        "namespace": meta.namespace,
+        "uid": meta.uid,
+        "creationTimestamp": meta.creation_timestamp,
+        "serviceAccountName": spec.get("serviceAccountName", ""),
+        "mainEntrypoint": spec.get("entrypoint"),
+        "priority": spec.get("priority"),
+        **{f"labels.{key}": value for key, value in meta.labels.items()},
+        **{f"annotations.{key}": value for key, value in meta.annotations.items()},
+        **{f"outputs.parameters.{each.name}": each.value for each in outputs},
+        **{f"parameters.{p.name}": p.value for p in workflow.running_spec.arguments.parameters},
+    }
+    return {f"workflow.{key}": str(value) for key, value in found.items() if value is not None}

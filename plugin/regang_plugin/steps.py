@@ -11,13 +11,15 @@ from pydantic import ValidationError
 
 from regang.api import names, resources
 from regang.api.durations import argo_seconds
-from regang.api.gang import GangSpec, StepId
+from regang.api.gang import GangSpec
 from regang.api.template import describe
+from regang.argo.node_names import StepId
+from regang.argo.templates import Template
+from regang.argo.workflow import Workflow
 from regang.groups import plugin_step, pod_metadata
 from regang.kube.meta import PartialStruct
 from regang_plugin.inheritance import Inheritance
 from regang_plugin.protocol import Call, Refusal
-from regang_plugin.workflow import Workflow
 
 MAX_BODY_BYTES = 512 * 1024
 
@@ -69,13 +71,14 @@ class Step:
                 plugin_step.check_pod(role.template)
         return spec
 
-    def gang(self, workflow: Workflow) -> dict[str, Any]:
+    def gang(self, workflow: Workflow, workflow_spec: dict[str, Any]) -> dict[str, Any]:
+        """Builds the Gang to create. `workflow_spec` is the workflow's whole running spec."""
         template = _decode(self._template, dict[str, Any])
         _check_id_is_its_own(template.get("name"), workflow)
         with _refusing(""):
-            plugin_step.check_step(template, workflow.in_force.get("templateDefaults") or ())
+            plugin_step.check_step(template, workflow_spec.get("templateDefaults") or ())
         spec = self.spec().model_dump(exclude_none=True)
-        inheritance = Inheritance(workflow, template, self.id)
+        inheritance = Inheritance(workflow, workflow_spec, template, self.id)
         for holder in spec.get("roles") or [spec]:
             inheritance.apply(holder["template"])
         if deadline := template.get("activeDeadlineSeconds"):
@@ -141,9 +144,9 @@ def _check_id_is_its_own(name: str | None, workflow: Workflow) -> None:
         raise Refusal(_BAD_ID)
 
 
-def _written_ids(name: str, templates: Iterable[dict[str, Any]]) -> list[str]:
+def _written_ids(name: str, templates: Iterable[Template]) -> list[str]:
     """The ids of the gangs of that name, before Argo fills in their tags."""
-    bodies = ((t.get("plugin") or {}).get("gang") for t in templates if t.get("name") == name)
+    bodies = ((each.plugin or {}).get("gang") for each in templates if each.name == name)
     return [str(body.get("id")) for body in bodies if isinstance(body, dict)]
 
 

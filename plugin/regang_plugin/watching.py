@@ -2,29 +2,36 @@
 
 import asyncio
 import logging
+from typing import NamedTuple
 
 import msgspec
 
 from regang.api import gang, names, resources
+from regang.api.stored_gang import StoredGang
 from regang.kube.errors import ApiError
-from regang.kube.meta import Meta, Object, PartialStruct
+from regang.kube.meta import Meta, PartialStruct
 from regang_plugin.api import Api
 
 log = logging.getLogger(__name__)
 
 
-class Progress(PartialStruct):
+class Progress(NamedTuple):
+    """What Argo is told about a Gang that has not ended."""
+
     phase: gang.Phase = gang.Phase.PENDING
     message: str = "waiting for regang's controller"
 
-
-class _Gang(Object):
-    status: Progress = msgspec.field(default_factory=Progress)
+    @classmethod
+    def of(cls, stored: StoredGang) -> "Progress":
+        status = stored.read_status()
+        return cls(status.phase, status.message) if stored.status else cls()
 
 
 class _Event(PartialStruct):
+    """One line of a watch."""
+
     type: str
-    object: _Gang
+    object: StoredGang
 
 
 class Watch:
@@ -46,7 +53,7 @@ class Watch:
             await asyncio.sleep(1)
 
     def _apply(self, event: _Event) -> None:
-        meta, status = event.object.metadata, event.object.status
+        meta, status = event.object.metadata, Progress.of(event.object)
         if event.type == "DELETED" or meta.deletion_timestamp or status.phase.final:
             self.unfinished.pop(meta.name, None)
         else:

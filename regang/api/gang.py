@@ -1,9 +1,7 @@
 """Gang: pods that start together or not at all, and end as one."""
 
 import math
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
@@ -224,28 +222,3 @@ COLUMNS: list[dict[str, Any]] = [
     {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     {"name": "Message", "type": "string", "jsonPath": ".status.message"},
 ]
-
-
-@dataclass(frozen=True)
-class StepId:
-    """A plugin body's `id`. Argo leaves `{{retries}}` as it is if the step has no strategy."""
-
-    step: str
-    attempt: int | None
-
-    @classmethod
-    def parse(cls, text: str) -> Self | None:
-        step, _, retries = text.rpartition("/")
-        if not step or step == "{{node.name}}":
-            return None
-        if re.fullmatch(r"[0-9]{1,9}", retries):
-            return cls(step, int(retries))
-        return cls(step, None) if retries == "{{retries}}" else None
-
-    @property
-    def in_loop(self) -> bool:
-        return re.search(r"\([0-9]+:[^()]*\)$", self.step) is not None
-
-    @property
-    def node_name(self) -> str:
-        return self.step if self.attempt is None else f"{self.step}({self.attempt})"

@@ -1,5 +1,7 @@
-"""Argo compresses a Workflow's nodes once the Workflow is larger than 1 MiB."""
+"""Reads and writes `status.compressedNodes`, where Argo keeps the nodes of a large Workflow."""
 
+import base64
+import gzip
 import zlib
 from typing import TypeVar
 
@@ -8,14 +10,23 @@ import msgspec
 N = TypeVar("N")
 
 _GZIP = 31
-# A Workflow's author can write its status, and 1 MiB may unpack to a thousand.
-_MOST_BYTES = 64 << 20
+# A Workflow's author can write its status, and 1 MiB of gzip can hold a gigabyte of text.
+MAX_BYTES = 64 << 20
 
 
-def unpack_nodes(compressed: bytes, node: type[N]) -> dict[str, N]:
-    """Empty where they cannot be read, as with the zstd and Brotli that Argo 4.1 offers."""
+def unpack_nodes(compressed: str, node: type[N], limit: int = MAX_BYTES) -> dict[str, N]:
+    """Returns the nodes by id.
+
+    Raises ValueError if they are damaged, take more than `limit` bytes, or use the zstd or Brotli
+    that Argo 4.1 offers.
+    """
     try:
-        text = zlib.decompressobj(_GZIP).decompress(compressed, _MOST_BYTES)
+        text = zlib.decompressobj(_GZIP).decompress(base64.b64decode(compressed), limit)
         return msgspec.json.decode(text, type=dict[str, node])  # type: ignore[valid-type]
-    except (zlib.error, msgspec.DecodeError, RecursionError):
-        return {}
+    except (ValueError, zlib.error, msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"cannot unpack the workflow's compressed nodes: {error}") from error
+
+
+def pack_nodes(nodes: object) -> str:
+    """Compresses the nodes as Argo does."""
+    return base64.b64encode(gzip.compress(msgspec.json.encode(nodes), compresslevel=6)).decode()

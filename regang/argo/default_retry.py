@@ -3,7 +3,7 @@
 from regang.api import names
 from regang.api.outcome import Outcome
 from regang.argo import node_names
-from regang.argo.workflow import NodeStatus, Workflow
+from regang.argo.workflow import ENDED_BADLY, FINAL, NodeStatus, Workflow
 from regang.kube.pods import Pod
 
 # Three of Argo's reconciles, at its default pace.
@@ -14,8 +14,8 @@ def refusal(pod: Pod, workflow: Workflow, now: float) -> Outcome | None:
     """Returns why Argo would not create the pod again, if it would not."""
     name = pod.metadata.annotations[names.ARGO_NODE_NAME]
     node = workflow.status.nodes.get(name)
-    is_over = workflow.metadata.deletion_timestamp or workflow.status.phase in _FINAL
-    if is_over or (node and (node.phase in _FINAL or _fails_fast(node, workflow))):
+    is_over = workflow.metadata.deletion_timestamp or workflow.completed
+    if is_over or (node and (node.phase in FINAL or _fails_fast(node, workflow))):
         return Outcome.SPENT
     in_exit_handler = node_names.in_exit_handler(node_names.levels(workflow.metadata.name, name))
     return Outcome.SPENT if workflow.is_ending(now) and not in_exit_handler else None
@@ -24,7 +24,7 @@ def refusal(pod: Pod, workflow: Workflow, now: float) -> Outcome | None:
 def _fails_fast(node: NodeStatus, workflow: Workflow) -> bool:
     """Returns whether a template around the node has `failFast`, and a child that has failed."""
     nodes = workflow.status.nodes.values()
-    failed = (each for each in nodes if each.phase in ("Failed", "Error"))
+    failed = (each for each in nodes if each.phase in ENDED_BADLY)
     with_failure = {each.boundary_id for each in failed if each.type in ("Pod", "Steps", "DAG")}
     by_id = {each.id: each for each in nodes}
     while outer := by_id.pop(node.boundary_id, None):
@@ -52,6 +52,3 @@ def argo_awaits_pod(pod: Pod, workflow: Workflow, waited: float) -> bool:
         return node.phase == "Pending"
     # Nodes that Argo has offloaded to its database cannot be read.
     return not workflow.status.nodes and waited >= _BLIND_WAIT
-
-
-_FINAL = ("Succeeded", "Failed", "Error")

@@ -8,8 +8,9 @@ from regang.api.durations import argo_seconds
 from regang.api.outcome import Outcome
 from regang.api.policy import DefaultRetry
 from regang.argo import expressions
-from regang.argo.node_names import Level, in_exit_handler
-from regang.argo.workflow import Backoff, Strategy, Template, Workflow
+from regang.argo.node_names import Level, in_exit_handler, split_attempt, with_attempt
+from regang.argo.templates import Backoff, Strategy, Template
+from regang.argo.workflow import Workflow
 from regang.kube.meta import epoch
 
 
@@ -145,7 +146,8 @@ def _budget(
 
 
 def _time_left(backoff: Backoff, level: Level, workflow: Workflow, now: float) -> Outcome:
-    first = workflow.status.nodes.get(level.node_name.rpartition("(")[0] + "(0)")
+    retry_node, _ = split_attempt(level.node_name)
+    first = workflow.status.nodes.get(with_attempt(retry_node, 0))
     if first is None and level.attempt:
         raise Unresolved
     wait, allowed = argo_seconds(str(backoff.duration)), argo_seconds(str(backoff.max_duration))

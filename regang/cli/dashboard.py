@@ -11,9 +11,9 @@ import click
 from aiohttp import web
 
 from regang.api import resources
+from regang.api.stored_gang import StoredGang
 from regang.cli import terminal
 from regang.cli.target import Target, targeted
-from regang.cli.views.gangs import Gang
 from regang.cli.web.board import Board
 from regang.cli.web.server import application
 from regang.kube.cache import Cache
@@ -47,7 +47,7 @@ async def _serve(client: Client, cluster: str, port: int) -> None:
     nodes = Cache(client, resources.NODES.path(), Node)
     unsuccessful = {"fieldSelector": "status.phase!=Succeeded"}
     pods = Cache(client, resources.PODS.path(), Pod, params=unsuccessful)
-    gangs = Cache(client, resources.GANGS.path(), Gang)
+    gangs = Cache(client, resources.GANGS.path(), StoredGang)
     trouble: str | None = "Reading the cluster"
     token = secrets.token_urlsafe(16)
     runner = web.AppRunner(application(board, token, lambda: trouble), access_log=None)

@@ -9,12 +9,12 @@ import click
 import msgspec
 
 from regang.api import names, resources
+from regang.api.stored_gang import StoredGang
+from regang.argo.workflow import Workflow
 from regang.cli import evidence, files, taints, terminal
 from regang.cli.target import Target, file_option, name_of, output_option, targeted
 from regang.cli.views import verdicts
 from regang.cli.views.attempts import Attempt, Story
-from regang.cli.views.gangs import Gang
-from regang.cli.views.workflow import Workflow
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
 
@@ -70,7 +70,7 @@ async def _read(client: "Client", namespace: str, name: str) -> tuple[Workflow, 
     with_uid = {"labelSelector": f"{names.WORKFLOW_UID}={uid}"}
     listed, gangs, events = await asyncio.gather(
         evidence.listed_if_allowed(client, resources.PODS, namespace, Pod, **of_workflow),
-        evidence.listed_if_allowed(client, resources.GANGS, namespace, Gang, **with_uid),
+        evidence.listed_if_allowed(client, resources.GANGS, namespace, StoredGang, **with_uid),
         evidence.events(
             client, namespace, f"involvedObject.uid={uid},reason=InfrastructureFailure"
         ),

@@ -3,9 +3,10 @@
 import click
 
 from regang.api import names, resources
+from regang.api.stored_gang import StoredGang
 from regang.cli import evidence, terminal
 from regang.cli.target import Target, output_option, targeted
-from regang.cli.views.gangs import Gang, GangView, views
+from regang.cli.views.gangs import GangView, views
 from regang.kube.client import Client
 from regang.kube.pods import Pod
 
@@ -32,7 +33,7 @@ def gangs(target: Target, output: str | None) -> None:
 async def _read(client: Client, namespace: str) -> list[GangView]:
     ours = {"fieldSelector": f"spec.schedulerName={names.SCHEDULER}"}
     pods = await client.list(resources.PODS.path(namespace), Pod, params=ours)
-    declared = await evidence.listed_if_allowed(client, resources.GANGS, namespace, Gang)
+    declared = await evidence.listed_if_allowed(client, resources.GANGS, namespace, StoredGang)
     return views(declared or (), pods)
 
 

@@ -9,23 +9,19 @@ Argo removes the failed pods and reopens the nodes above them. That goes wrong f
   adds attempts to a Retry node for as long as one of its children is open.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Set
 from typing import Any
 
 from regang.api import names
 from regang.argo import node_names
-from regang.argo.workflow import Workflow
+from regang.argo.workflow import UNFINISHED, Workflow
 
 Node = dict[str, Any]
 Nodes = dict[str, Node]
 """A Workflow's `status.nodes`, by id."""
 
 _GROUPS = ("DAG", "Steps", "StepGroup", "TaskGroup", "Retry")
-_OPEN = ("Pending", "Running")
-_PART = re.compile(r"[.(\[]")
-_HOOK = re.compile(r"\.(?:onExit|hooks\.[^.()\[\]]+)$")
 
 
 def after_retry(workflow: Workflow, ended: Nodes, retried: Nodes) -> Nodes:
@@ -46,10 +42,12 @@ def after_resubmit(workflow: Workflow, copied: Nodes, succeeded: Set[str]) -> No
     earlier = (key for tried in tree.attempts.values() for key in tried[:-1])
     tree.nodes = dict(copied)
     for key in tree.within([*finished, *earlier]):
-        if (node := copied[key]).get("phase") in _OPEN:
+        if (node := copied[key]).get("phase") in UNFINISHED:
             phase = "Succeeded" if node["name"] in succeeded else "Failed"
             tree.nodes[key] = node | {"phase": phase}
-    undone = {key for gang in tree.gangs for key in gang if tree.nodes[key].get("phase") in _OPEN}
+    undone = {
+        key for gang in tree.gangs for key in gang if tree.nodes[key].get("phase") in UNFINISHED
+    }
     return _corrected(tree, {key: node for key, node in tree.nodes.items() if key not in undone})
 
 
@@ -84,18 +82,19 @@ class _Tree:
 
     def is_hook(self, key: str) -> bool:
         node = self.nodes[key]
-        return bool(node.get("nodeFlag", {}).get("hooked") and _HOOK.search(node["name"]))
+        hooked = bool(node.get("nodeFlag", {}).get("hooked"))
+        return hooked and node_names.without_hook(node["name"]) != node["name"]
 
     def _enclosing(self, name: str) -> set[str]:
-        """A node's name extends the names of those around it. A hook runs beside its step."""
-        prefixes = [name[: part.start()] for part in _PART.finditer(name)]
+        """Returns the nodes around this one. A hook runs beside its step, and not within it."""
+        prefixes = node_names.prefixes(name)
         hooks = (each for each in (*prefixes, name) if each in self._ids)
-        hooked = {_HOOK.sub("", each) for each in hooks if self.is_hook(self._ids[each])}
+        hooked = {node_names.without_hook(each) for each in hooks if self.is_hook(self._ids[each])}
         return {self._ids[each] for each in prefixes if each in self._ids and each not in hooked}
 
     def _attempts(self, retry: str) -> list[str]:
         found: list[str] = []
-        while key := self._ids.get(f"{self.nodes[retry]['name']}({len(found)})"):
+        while key := self._ids.get(node_names.with_attempt(self.nodes[retry]["name"], len(found))):
             found.append(key)
         return found
 
@@ -113,7 +112,7 @@ def _corrected(tree: _Tree, retried: Nodes) -> Nodes:
     kept, nodes = tree.nodes.keys() - removed, {}
     for key in kept:
         node = dict(tree.nodes[key] if key in past or key in finished else retried[key])
-        if key in reopened and node.get("phase") not in _OPEN:
+        if key in reopened and node.get("phase") not in UNFINISHED:
             node |= {"phase": "Running", "message": "", "finishedAt": None}
         for field in tree.nodes[key].keys() & {"children", "outboundNodes"}:
             node[field] = [each for each in tree.nodes[key][field] if each in kept]

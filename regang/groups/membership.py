@@ -1,10 +1,11 @@
-"""Which gang a pod belongs to."""
+"""Works out which gang a pod belongs to."""
 
 from enum import StrEnum
 from typing import NamedTuple
 
 from regang.api import names
 from regang.argo.node_names import enclosing
+from regang.kube.meta import Object
 from regang.kube.pods import Pod
 
 COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
@@ -13,6 +14,8 @@ VOLCANO_ROLE = "volcano.sh/task-spec"
 
 
 class Source(StrEnum):
+    """The way in which a gang was declared."""
+
     LABELS = "labels"
     COSCHEDULING = "coscheduling"
     VOLCANO = "volcano"
@@ -20,6 +23,8 @@ class Source(StrEnum):
 
 
 class GangKey(NamedTuple):
+    """Identifies a gang. Pods with equal keys are members of the same one."""
+
     namespace: str
     source: Source
     name: str
@@ -29,8 +34,8 @@ class GangKey(NamedTuple):
     """The name of the Argo node around the members."""
 
 
-def gang_key(pod: Pod) -> GangKey | None:
-    """None for a pod that declares no gang."""
+def gang_key(pod: Object) -> GangKey | None:
+    """Returns the key of the pod's gang, or None if it declares no gang."""
     meta = pod.metadata
     if name := meta.labels.get(names.GANG):
         owner = ""
@@ -47,11 +52,11 @@ def gang_key(pod: Pod) -> GangKey | None:
 
 
 def scheduling_key(pod: Pod) -> GangKey:
-    """A lone pod is a gang of one."""
+    """Returns the key under which the pod is scheduled. A lone pod is a gang of one."""
     meta = pod.metadata
     return gang_key(pod) or GangKey(meta.namespace, Source.ALONE, meta.name, meta.uid)
 
 
 def is_required(pod: Pod) -> bool:
-    """Whether its gang cannot do without it, however many other members there are."""
+    """Returns whether the gang needs this very member, however many others there are."""
     return pod.metadata.annotations.get(names.REQUIRED) == "true"

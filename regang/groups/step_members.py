@@ -1,6 +1,5 @@
-"""The webhooks' part in a gang of ordinary Argo steps."""
+"""Recognises the members of a gang of ordinary Argo steps, and sets up new ones."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,43 +8,38 @@ import msgspec
 from regang.api import names
 from regang.argo import held, node_names
 from regang.groups import rendezvous
+from regang.groups.membership import gang_key
 from regang.kube.meta import Key, Object
 from regang.kube.pods import Pod
 from regang.verdict import never_started
 
-_LOOP_INDEX = re.compile(r"\(([0-9]{1,9}):[^()]*\)(?:\([0-9]+\))?$")
-_ATTEMPT = re.compile(r"\(([0-9]{1,9})\)")
-_OWN_ATTEMPT = re.compile(r"\(([0-9]{1,9})\)$")
-
 
 def step_gang(pod: Object) -> Key | None:
-    """The namespace and the Service of a step's gang: one for each run, DAG and attempt."""
-    meta = pod.metadata
-    label = meta.labels.get(names.GANG)
-    if not label or not node_names.is_step(pod) or not (workflow := pod.owner("Workflow")):
+    """Returns the namespace and the Service's name of a step's gang, or None for any other pod.
+
+    The name is a digest of the pod's `gang_key`, so the scheduler and the reconciler agree on
+    who the members are.
+    """
+    if not pod.metadata.labels.get(names.GANG) or not node_names.is_step(pod):
         return None
-    around = node_names.enclosing(meta.annotations[names.ARGO_NODE_NAME])
-    return meta.namespace, rendezvous.service_name(workflow.uid, around, label)
+    if not pod.owner("Workflow") or not (key := gang_key(pod)):
+        return None
+    return key.namespace, rendezvous.service_name(key.owner, key.attempt, key.name)
 
 
 def step_of(pod: Object) -> tuple[str, int | None]:
-    return without_attempt(pod.metadata.annotations[names.ARGO_NODE_NAME])
-
-
-def without_attempt(name: str) -> tuple[str, int | None]:
-    """A node's name without its own attempt, and that attempt if it has a strategy."""
-    attempt = _OWN_ATTEMPT.search(name)
-    return (name[: attempt.start()], int(attempt[1])) if attempt else (name, None)
+    """Returns the name of the pod's step, and its attempt if the step has a retry strategy."""
+    return node_names.split_attempt(pod.metadata.annotations[names.ARGO_NODE_NAME])
 
 
 def latest(members: Iterable[Pod]) -> list[Pod]:
-    """Without the pods that were retried alone."""
+    """Returns each member's latest pod, leaving out those that Argo has retried on their own."""
     oldest_first = sorted(members, key=lambda pod: step_of(pod)[1] or 0)
     return list({step_of(pod)[0]: pod for pod in oldest_first}.values())
 
 
 def wire(pod: dict[str, Any], *, enforced: bool) -> None:
-    """Gives a new member its rank and its names and, if `enforced`, to our scheduler."""
+    """Gives a new member its rank and DNS name. If `enforced`, also sends it to our scheduler."""
     head = msgspec.convert({"metadata": pod["metadata"]}, Object)
     size = rendezvous.number(head.metadata.labels.get(names.GANG_SIZE))
     if not size or not (key := step_gang(head)):
@@ -56,11 +50,11 @@ def wire(pod: dict[str, Any], *, enforced: bool) -> None:
         spec["schedulerName"] = names.SCHEDULER
 
     node_name = metadata["annotations"][names.ARGO_NODE_NAME]
-    in_loop = _LOOP_INDEX.search(node_name)
-    # Empty where no rank can be told, which still shows that the pod has been here.
-    rank = metadata["annotations"].setdefault(names.RANK, in_loop[1] if in_loop else "")
+    index = node_names.loop_index(node_name)
+    # An empty rank means that it has none, and still shows that the webhook has seen the pod.
+    rank = metadata["annotations"].setdefault(names.RANK, "" if index is None else str(index))
     if (number := rendezvous.number(rank)) is not None:
-        attempt = sum(map(int, _ATTEMPT.findall(node_name)))
+        attempt = sum(node_names.attempts(node_name))
         network = rendezvous.Network(
             namespace=key[0], service=key[1], size=size, minimum=size, attempt=attempt
         )

@@ -109,7 +109,6 @@ class Named(PartialStruct):
 
 class ClaimSource(PartialStruct):
     claim_name: str = ""
-    read_only: bool = False
 
 
 class Volume(PartialStruct):

@@ -8,7 +8,8 @@ import pytest
 from regang.api.outcome import Outcome
 from regang.api.policy import DefaultRetry
 from regang.argo import expressions, node_names, retry_strategy
-from regang.argo.workflow import Template, Workflow
+from regang.argo.templates import Template
+from regang.argo.workflow import Workflow
 from regang.kube.meta import timestamp
 from tests.workflows import ON_ERROR, dag, step, task, workflow
 

@@ -8,7 +8,7 @@ import pytest
 from regang.api import names
 from regang.kube.pods import Pod
 from regang_controller.controllers.stepgang import workflow_failures
-from regang_controller.services.workflow_cache import Workflow
+from regang_controller.services.workflow_cache import PrunedWorkflow
 
 
 def member(label):
@@ -37,8 +37,7 @@ def test_a_member_whose_pod_is_gone_is_known_by_its_template(label, done, compre
     status = {"compressedNodes": packed} if compressed else {"nodes": nodes}
     stored = {"namespaced/ours/member": member(label), "namespaced/other/member": member("other")}
     raw = {"metadata": {"name": "wf"}, "status": status | {"storedTemplates": stored}}
-    workflow = msgspec.convert(raw, Workflow)
-    workflow.status.unpack()
+    workflow = msgspec.convert(raw, PrunedWorkflow)
     metadata = {
         "labels": {names.GANG: "train"},
         "annotations": {names.ARGO_NODE_NAME: "wf.member(1:1)"},

@@ -9,7 +9,8 @@ import msgspec
 from regang.api import names, resources
 from regang.api.outcome import Outcome
 from regang.argo import node_names, retry_strategy
-from regang.argo.workflow import Template, Workflow
+from regang.argo.templates import Template
+from regang.argo.workflow import Workflow
 from regang.kube.client import Client
 from regang.kube.meta import Key
 from regang.kube.pods import Pod

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from regang.api.names import ORIGINAL_ENTRY, SYNTHETIC_IMAGE, VERDICT_ENTRY
-from regang.argo.workflow import Template
+from regang.argo.templates import Template
 from regang.kube.pods import Pod
 from regang.verdict import Verdict
 

@@ -7,6 +7,7 @@ from typing import Any
 from regang.api import names
 from regang.api.names import VERDICT_ENTRY
 from regang.api.policy import PolicySpec
+from regang.argo import node_names
 from regang_controller.settings import Settings
 from regang_controller.webhooks.certificates import Authority
 
@@ -48,7 +49,7 @@ _ENDING = {
     "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}"
     " || object.status.phase == 'Succeeded'",
 }
-_HAS_STRATEGY = _node_name_matches(r"\([0-9]+\)")
+_HAS_STRATEGY = _node_name_matches(node_names.ANY_ATTEMPT)
 _REJECTED = (
     f"{_HAS_MESSAGE}"
     " && (object.status.message.startsWith('Pod was rejected') || has(object.status.reason)"
@@ -138,7 +139,7 @@ def desired(
     if policy.mode == "Observe":
         return entries
     # defaultRetry covers steps with no strategy, and a rerun has its first pod's name.
-    retry = _node_name_matches("." if policy.default_retry else r"\([1-9][0-9]*\)")
+    retry = _node_name_matches("." if policy.default_retry else node_names.LATER_ATTEMPT)
     may_retry = _node_name_matches(".") if policy.default_retry else _HAS_STRATEGY
     entries += [
         entry(

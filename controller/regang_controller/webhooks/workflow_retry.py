@@ -1,14 +1,12 @@
 """The webhooks that make `argo retry` and `argo resubmit --memoized` run a gang of steps whole."""
 
-import base64
-import gzip
 from collections.abc import Set
 from typing import Any
 
 import msgspec
 
 from regang.api import names, resources
-from regang.argo.compressed_nodes import unpack_nodes
+from regang.argo.compressed_nodes import pack_nodes, unpack_nodes
 from regang.argo.recreate import recreate
 from regang.argo.workflow import Workflow
 from regang.groups import argo_retry
@@ -37,7 +35,7 @@ async def retry(context: Context, retried: Json) -> None:
     stored = await context.client.get(path, Json)
     workflow = msgspec.convert(stored, Workflow)
     is_current = workflow.metadata.resource_version == meta.resource_version
-    if not is_current or workflow.status.phase not in ("Succeeded", "Failed", "Error"):
+    if not is_current or not workflow.completed:
         return
     ended, proposed = _nodes(stored), _nodes(retried)
     if not proposed or not proposed.keys() <= ended.keys():
@@ -69,17 +67,20 @@ async def resubmit(context: Context, copied: Json) -> None:
 
 
 def _nodes(workflow: Json) -> argo_retry.Nodes:
-    """Returns no nodes if Argo has offloaded them, or compressed them with other than gzip."""
+    """Returns the nodes with all their fields, or none if they are offloaded or unreadable."""
     status = workflow.get("status", {})
-    compressed = base64.b64decode(status.get("compressedNodes", ""))
-    return status.get("nodes") or unpack_nodes(compressed, argo_retry.Node)
+    try:
+        return status.get("nodes") or unpack_nodes(
+            status.get("compressedNodes", ""), argo_retry.Node
+        )
+    except ValueError:
+        return {}
 
 
 def _store(workflow: Json, nodes: argo_retry.Nodes, *, compress: bool) -> None:
     status = workflow["status"]
     if compress or "compressedNodes" in status:
-        packed = gzip.compress(msgspec.json.encode(nodes), compresslevel=6)
-        status["compressedNodes"] = base64.b64encode(packed).decode()
+        status["compressedNodes"] = pack_nodes(nodes)
         status.pop("nodes", None)
     else:
         status["nodes"] = nodes

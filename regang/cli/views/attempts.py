@@ -4,22 +4,23 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from regang.api import gang as gang_api
 from regang.api import names
 from regang.api.outcome import Outcome
+from regang.api.stored_gang import StoredGang
+from regang.argo import node_names
+from regang.argo.workflow import ENDED_BADLY, UNFINISHED, NodeStatus, Workflow
 from regang.cli.views import gangs
 from regang.cli.views.verdicts import Shown, View
-from regang.cli.views.workflow import Step, Workflow
 from regang.kube.pods import Pod
 
-_NUMBERED = re.compile(r"(.*)\((\d{1,9})\)", re.DOTALL)
+# More than the controller allows itself, since only the user's own memory is at stake.
+_MAX_NODES_BYTES = 256 << 20
 # How Argo words the entry that the status webhook adds.
 _RESHAPED = re.compile(
     rf"before {re.escape(names.VERDICT_ENTRY)} container starts due to ([\w-]+): (.*)",
     re.DOTALL,
 )
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
-_ENDED_BADLY = ("Failed", "Error")
 
 
 class Attempt(View):
@@ -44,7 +45,7 @@ class Story:
         self,
         workflow: Workflow,
         pods: Sequence[Pod],
-        owned_gangs: Sequence[gangs.Gang],
+        owned_gangs: Sequence[StoredGang],
         verdicts: Mapping[str, Shown | None],
         told: Sequence[str],
     ) -> None:
@@ -53,12 +54,13 @@ class Story:
         self._verdicts = verdicts
         self._pods = {pod.metadata.annotations.get(names.ARGO_NODE_ID, ""): pod for pod in pods}
         self._pods.pop("", None)
-        self._steps = workflow.steps() or {key: _step_of(key, p) for key, p in self._pods.items()}
+        workflow.status.unpack(_MAX_NODES_BYTES)
+        if workflow.status.unpack_error:
+            raise ValueError(workflow.status.unpack_error)
+        recorded = {node.id: node for node in workflow.status.nodes.values()}
+        self._steps = recorded or {key: _step_of(key, pod) for key, pod in self._pods.items()}
         self._named = {step.name: step for step in self._steps.values()}
-        ids = (
-            (gang_api.StepId.parse(g.metadata.annotations.get(names.STEP_ID, "")), g)
-            for g in owned_gangs
-        )
+        ids = ((node_names.StepId.of(gang), gang) for gang in owned_gangs)
         self._gangs = {step.node_name: gang for step, gang in ids if step}
         self._members: dict[str, list[Pod]] = defaultdict(list)
         for pod in pods:
@@ -80,8 +82,8 @@ class Story:
             began[each.step] = min(each.started_at or "~", began.get(each.step, "~"))
         return sorted(found, key=lambda a: (began[a.step], len(a.step), a.step, a.attempt or 0))
 
-    def _attempt(self, step: Step) -> Attempt:
-        name, number = _split(step.name)
+    def _attempt(self, step: NodeStatus) -> Attempt:
+        name, number = node_names.split_attempt(step.name)
         pod, gang = self._pods.get(step.id), self._gangs.get(step.name)
         members = self._members[gang.metadata.uid] if gang else [pod] if pod else []
         hosts = {step.host_node_name, *(member.spec.node_name for member in members)}
@@ -94,26 +96,27 @@ class Story:
             gang=gang.metadata.name if gang else None,
             nodes=sorted(hosts - {""}),
             started_at=step.started_at,
-            finished_at=step.finished_at if step.phase not in ("Pending", "Running") else None,
+            finished_at=step.finished_at if step.phase not in UNFINISHED else None,
             verdict=verdict,
             message=step.message,
             blocked_by=_blocker(pod, gang, members),
-            next=self._next(step, verdict, pod) if step.phase in _ENDED_BADLY else None,
+            next=self._next(step, verdict, pod) if step.phase in ENDED_BADLY else None,
         )
 
-    def _verdict(self, step: Step, pod: Pod | None) -> Shown | None:
+    def _verdict(self, step: NodeStatus, pod: Pod | None) -> Shown | None:
         if pod and (verdict := self._verdicts.get(pod.metadata.uid)):
             return verdict
-        if step.phase not in _ENDED_BADLY:
+        if step.phase not in ENDED_BADLY:
             return None
         if step.phase == "Error" and (found := _RESHAPED.search(step.message)):
             return Shown("infrastructure", found[1], None, found[2])
         told = self._told.get(step.name)
         return Shown("infrastructure", "", None, told) if told else None
 
-    def _gang_verdict(self, gang: gangs.Gang, members: Sequence[Pod]) -> Shown | None:
-        cause = gang.status.cause
-        if cause is None or gang.status.phase not in _ENDED_BADLY:
+    def _gang_verdict(self, gang: StoredGang, members: Sequence[Pod]) -> Shown | None:
+        status = gang.read_status()
+        cause = status.cause
+        if cause is None or status.phase not in ENDED_BADLY:
             return None
         of_members = filter(None, (self._verdicts.get(each.metadata.uid) for each in members))
         at_fault = next(
@@ -123,24 +126,24 @@ class Story:
             return Shown("infrastructure", cause.rule, at_fault, cause.message)
         return Shown("user", cause.rule, False, cause.message)
 
-    def _next(self, step: Step, verdict: Shown | None, pod: Pod | None) -> str:
+    def _next(self, step: NodeStatus, verdict: Shown | None, pod: Pod | None) -> str:
         ended = []
         for level, retry, number in self._retries_around(step):
-            again = self._named.get(f"{retry.name}({number + 1})")
+            again = self._named.get(node_names.with_attempt(retry.name, number + 1))
             if again and level is step:
                 place = f" on {again.host_node_name}" if again.host_node_name else ""
                 return f"retried as attempt {number + 1}{place}"
             if again:
                 return f"run again with all of {again.name}"
-            if retry.phase in ("Pending", "Running"):
+            if retry.phase in UNFINISHED:
                 return f"Argo has yet to decide on a retry: {retry.message}".removesuffix(": ")
             ended.append(retry)
-        if not self._workflow.status.nodes and not self._workflow.status.compressed_nodes:
+        if not self._workflow.status.nodes:
             return "unknown: Argo keeps this workflow's steps in its database"
         return f"not retried: {self._why_not(step, verdict, pod, ended)}"
 
     def _why_not(
-        self, step: Step, verdict: Shown | None, pod: Pod | None, ended: list[Step]
+        self, step: NodeStatus, verdict: Shown | None, pod: Pod | None, ended: list[NodeStatus]
     ) -> str:
         if self._workflow.spec.shutdown:
             return f"the workflow was stopped ({self._workflow.spec.shutdown})"
@@ -157,31 +160,26 @@ class Story:
             return ended[0].message
         return f"Argo read it as {step.phase}, which the step's retry strategy did not retry"
 
-    def _retries_around(self, step: Step) -> Iterator[tuple[Step, Step, int]]:
+    def _retries_around(self, step: NodeStatus) -> Iterator[tuple[NodeStatus, NodeStatus, int]]:
         """Each attempt among the step and those around it, with its Retry and its number."""
         seen = set()
-        level: Step | None = step
+        level: NodeStatus | None = step
         while level and level.id not in seen:
             seen.add(level.id)
-            name, number = _split(level.name)
+            name, number = node_names.split_attempt(level.name)
             if number is not None and (retry := self._named.get(name)):
                 yield level, retry, number
             level = self._steps.get(level.boundary_id)
 
 
-def _blocker(pod: Pod | None, gang: gangs.Gang | None, members: Sequence[Pod]) -> str | None:
+def _blocker(pod: Pod | None, gang: StoredGang | None, members: Sequence[Pod]) -> str | None:
     if gang:
         view = gangs.of_gang(gang, members)
         return view.reason if view.waiting else None
     return gangs.blocker(pod) if pod and not (pod.spec.node_name or pod.finished) else None
 
 
-def _step_of(key: str, pod: Pod) -> Step:
+def _step_of(key: str, pod: Pod) -> NodeStatus:
     name = pod.metadata.annotations.get(names.ARGO_NODE_NAME, key)
     created = pod.metadata.creation_timestamp
-    return Step(id=key, name=name, type="Pod", phase=pod.status.phase, started_at=created)
-
-
-def _split(name: str) -> tuple[str, int | None]:
-    numbered = _NUMBERED.fullmatch(name)
-    return (numbered[1], int(numbered[2])) if numbered else (name, None)
+    return NodeStatus(id=key, name=name, type="Pod", phase=pod.status.phase, started_at=created)

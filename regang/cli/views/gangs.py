@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-import msgspec
-
 from regang.api import names
+from regang.api.stored_gang import StoredGang
 from regang.cli.views import gpus
 from regang.cli.views.verdicts import View
 from regang.groups import membership
-from regang.kube.meta import Object, PartialStruct
 from regang.kube.pods import Pod
 
 _KINDS = {
@@ -19,25 +17,6 @@ _KINDS = {
     membership.Source.ALONE: "lone pod",
 }
 _WAITING = ("Pending", "Scheduling")
-
-
-class _Cause(PartialStruct):
-    infrastructure: bool = False
-    rule: str = ""
-    message: str = ""
-
-
-class _Status(PartialStruct):
-    phase: str = "Pending"
-    message: str = ""
-    size: int = 0
-    cause: _Cause | None = None
-
-
-class Gang(Object):
-    """Without its spec, so that one that is invalid can still be listed."""
-
-    status: _Status = msgspec.field(default_factory=_Status)
 
 
 class GangView(View):
@@ -74,7 +53,7 @@ def blocker(pod: Pod) -> str:
     return f"{pod.spec.scheduler_name} has not answered yet"
 
 
-def views(gangs: Iterable[Gang], pods: Iterable[Pod]) -> list[GangView]:
+def views(gangs: Iterable[StoredGang], pods: Iterable[Pod]) -> list[GangView]:
     """The waiting ones lead, the oldest first. A gang of plain pods is gone once they finish."""
     owned: dict[str, list[Pod]] = defaultdict(list)
     plain: dict[membership.GangKey, list[Pod]] = defaultdict(list)
@@ -92,15 +71,15 @@ def views(gangs: Iterable[Gang], pods: Iterable[Pod]) -> list[GangView]:
     return sorted(found, key=lambda v: (not v.waiting, v.created_at or "", v.namespace, v.name))
 
 
-def of_gang(gang: Gang, members: Sequence[Pod]) -> GangView:
-    owner, status = gang.owner("Workflow"), gang.status
+def of_gang(gang: StoredGang, members: Sequence[Pod]) -> GangView:
+    owner, status = gang.owner("Workflow"), gang.read_status()
     blocked = _blocker_of(members) if status.phase in _WAITING else ""
     return GangView(
         namespace=gang.metadata.namespace,
         name=gang.metadata.name,
         declared_by="Gang",
         workflow=owner.name if owner else "",
-        phase=status.phase,
+        phase=status.phase.value,
         size=status.size,
         placed=sum(bool(member.spec.node_name) for member in members),
         gpus=sum(map(gpus.of_pod, members)),

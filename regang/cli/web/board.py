@@ -7,6 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from regang.api import names
+from regang.api.stored_gang import StoredGang
 from regang.cli.views import fleet, gangs, gpus, verdicts
 from regang.cli.views.verdicts import Shown, View
 from regang.kube.meta import timestamp
@@ -44,7 +45,7 @@ class Board:
         self._clock = clock
         self._nodes: dict[str, fleet.NodeView] = {}
         self._in_use: Counter[str] = Counter()
-        self._gangs: dict[str, gangs.Gang] = {}
+        self._gangs: dict[str, StoredGang] = {}
         self._members: dict[str, Pod] = {}
         # A failure stays on show after its pod has been deleted.
         self._failures: dict[str, Failure] = {}
@@ -58,7 +59,7 @@ class Board:
             self._nodes.pop(old.metadata.name, None)
             self.version += 1
 
-    def on_gang(self, old: gangs.Gang | None, new: gangs.Gang | None) -> None:
+    def on_gang(self, old: StoredGang | None, new: StoredGang | None) -> None:
         if old:
             self._gangs.pop(old.metadata.uid, None)
         if new:

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from regang.api import names, resources
 from regang.api.gang import Cause, GangSpec, GangStatus, Phase
 from regang.api.template import describe
+from regang.argo.workflow import Workflow
 from regang.groups import causes
 from regang.groups.causes import MemberFailure
 from regang.kube.cache import Cache
@@ -38,7 +39,7 @@ from regang_controller.controllers.members.service import Services
 from regang_controller.runtime.index import Index
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.services import stopping
-from regang_controller.services.workflow_cache import Workflow, WorkflowCache
+from regang_controller.services.workflow_cache import WorkflowCache
 
 _ENDED = Counter("regang_gangs_ended", "Gangs that have ended, by phase.", ["phase"])
 

@@ -8,6 +8,7 @@ import msgspec
 
 from regang.api import names, resources
 from regang.api.gang import GangSpec
+from regang.argo.workflow import Workflow
 from regang.groups import rendezvous
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
@@ -17,7 +18,6 @@ from regang_controller.controllers.gang.quota import Shortfall
 from regang_controller.controllers.gang.types import Gang
 from regang_controller.controllers.members.service import NOT_ENABLED, Services
 from regang_controller.services import stopping
-from regang_controller.services.workflow_cache import Workflow
 
 _AT_ONCE = 16
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from regang.api import resources
 from regang.api.gang import GangStatus
-from regang.argo import workflow as argo
+from regang.argo.workflow import Workflow
 from regang.kube.pods import Pod
 from regang.verdict import never_started
 from regang_controller.context import LeaderContext
@@ -27,5 +27,5 @@ async def covers(
     if not (by_infrastructure and (rule.include_started or untouched)):
         return False
     path = resources.WORKFLOWS.path(gang.metadata.namespace, owner.name)
-    workflow = await leader.client.find(path, argo.Workflow)
+    workflow = await leader.client.find(path, Workflow)
     return workflow is not None and not await has_opted_out(leader.client, workflow)

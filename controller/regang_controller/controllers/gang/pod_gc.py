@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from regang.api.gang import GangStatus, Phase
+from regang.argo.workflow import Workflow
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
 from regang_controller.controllers.gang import retention
-from regang_controller.services.workflow_cache import Workflow
 
 
 def expired(

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 from regang.api import names
 from regang.api.durations import argo_seconds
+from regang.argo.workflow import Workflow
 from regang.kube.pods import Pod
-from regang_controller.services.workflow_cache import Workflow
 
 _ARGOS_DELAY = 5.0
 
 
 def annotations(workflow: Workflow | None, labels: Mapping[str, str]) -> dict[str, str]:
-    rule = workflow.in_force.pod_gc if workflow else None
+    rule = workflow.running_spec.pod_gc if workflow else None
     if not rule or not rule.strategy:
         return {}
     if rule.label_selector and not rule.label_selector.matches(labels):

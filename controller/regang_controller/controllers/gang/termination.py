@@ -6,10 +6,10 @@ from typing import NamedTuple
 from regang.api import names
 from regang.api.gang import GangSpec, GangStatus, Phase
 from regang.argo import node_names
+from regang.argo.workflow import ENDED_BADLY, Workflow
 from regang.groups.rendezvous import number
 from regang.kube.meta import epoch
 from regang_controller.controllers.gang.types import Gang
-from regang_controller.services.workflow_cache import ENDED_BADLY, Workflow
 
 
 class Termination(NamedTuple):
@@ -57,14 +57,14 @@ def _of_the_workflow(gang: Gang, workflow: Workflow | None) -> Iterator[Terminat
     in_exit_handler = node_names.in_exit_handler(
         node_names.levels(workflow.metadata.name, gang.node_name)
     )
-    shutdown = workflow.spec.shutdown or workflow.in_force.shutdown
+    shutdown = workflow.shutdown
     if shutdown and not (shutdown == "Stop" and in_exit_handler):
         yield Termination(0, Phase.FAILED, f"Stopped with strategy '{shutdown}'")
     if (node := workflow.status.nodes.get(gang.node_name)) and node.phase in ENDED_BADLY:
         yield Termination(0, Phase(node.phase), node.message or "Argo has ended the step")
     if workflow.completed or gang.run < (began or ""):
         yield Termination(0, Phase.FAILED, "the workflow has ended")
-    limit = workflow.in_force.active_deadline_seconds
+    limit = workflow.running_spec.active_deadline_seconds
     if limit is not None and began and not in_exit_handler:
         message = f"the workflow exceeded its deadline of {limit} s"
         yield Termination(epoch(began) + limit, Phase.FAILED, message)

@@ -2,6 +2,7 @@
 
 from regang.api import names, resources
 from regang.argo import held
+from regang.argo.workflow import Workflow
 from regang.groups import causes
 from regang.groups.causes import MemberFailure
 from regang.groups.members import member_state
@@ -19,7 +20,7 @@ from regang_controller.controllers.stepgang.member_endings import MemberEndings,
 from regang_controller.controllers.stepgang.network import GangNetwork
 from regang_controller.runtime.index import Index
 from regang_controller.runtime.workqueue import WorkQueue
-from regang_controller.services.workflow_cache import Workflow, WorkflowCache
+from regang_controller.services.workflow_cache import WorkflowCache
 
 
 class StepGangReconciler:

@@ -4,7 +4,7 @@ import asyncio
 
 from regang.api import names, resources
 from regang.argo import error_status
-from regang.argo import workflow as argo
+from regang.argo.workflow import Workflow
 from regang.groups.step_members import step_of
 from regang.kube.meta import Owner
 from regang.kube.pods import Pod
@@ -12,7 +12,6 @@ from regang_controller.context import LeaderContext
 from regang_controller.controllers.stepgang import workflow_failures
 from regang_controller.controllers.stepgang.member_endings import awaits_gang
 from regang_controller.services import stopping
-from regang_controller.services.workflow_cache import Workflow
 
 
 class LoneRetries:
@@ -48,7 +47,7 @@ class LoneRetries:
         """Predicts how many of the failed members Argo may retry alone, seconds before it does."""
         retriable = [pod for pod in failed if step_of(pod)[1] is not None]
         path = resources.WORKFLOWS.path(namespace, owner.name)
-        workflow = await self._client.find(path, argo.Workflow) if retriable else None
+        workflow = await self._client.find(path, Workflow) if retriable else None
         if workflow is None:
             return 0
         # Under `limit: 0` no log need be read, which is the case of every large gang.

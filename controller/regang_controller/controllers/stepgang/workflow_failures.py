@@ -6,15 +6,14 @@ from collections.abc import Callable
 from regang.api import names
 from regang.api.gang import MAX_SIZE, Cause
 from regang.argo import node_names
-from regang.argo import workflow as argo
+from regang.argo.workflow import ENDED_BADLY, NodeStatus, Workflow
 from regang.groups import pod_metadata, rendezvous
-from regang.groups.step_members import step_gang, step_of, without_attempt
+from regang.groups.step_members import step_gang, step_of
 from regang.kube.meta import Key
 from regang.kube.pods import Pod
-from regang_controller.services.workflow_cache import ENDED_BADLY, Node, Workflow
 
 
-def may_be_retried(workflow: argo.Workflow, pod: Pod, is_error: bool) -> bool:
+def may_be_retried(workflow: Workflow, pod: Pod, is_error: bool) -> bool:
     node_name = pod.metadata.annotations[names.ARGO_NODE_NAME]
     path = node_names.levels(workflow.metadata.name, node_name)
     template = workflow.template_at(path) if path else None
@@ -80,7 +79,7 @@ def failure_from_workflow(
     around = node_names.enclosing(sample.metadata.annotations[names.ARGO_NODE_NAME])
     nodes = workflow.status.nodes
     group = workflow.template_of(nodes[around]) if around in nodes else None
-    limits = (workflow.in_force.parallelism, group.parallelism if group else None)
+    limits = (workflow.running_spec.parallelism, group.parallelism if group else None)
     if limit := min((each for each in limits if each and each < size), default=None):
         message = (
             f"gang {label} needs {size} pods at once, but parallelism is {limit}: "
@@ -108,7 +107,7 @@ def parallelism_deadlock(
     workflow: Workflow | None, key: Key, unbound: Callable[[], list[Pod]], now: float
 ) -> Cause | None:
     """Where incomplete gangs fill the workflow's parallelism, the one with fewest pods yields."""
-    if workflow is None or not (limit := workflow.in_force.parallelism):
+    if workflow is None or not (limit := workflow.running_spec.parallelism):
         return None
     gangs: defaultdict[Key | None, list[Pod]] = defaultdict(list)
     for pod in unbound():
@@ -126,8 +125,8 @@ def parallelism_deadlock(
     return Cause(at=int(now), infrastructure=True, rule="parallelism", message=message)
 
 
-def _is_member(workflow: Workflow, node: Node, label: str) -> bool:
+def _is_member(workflow: Workflow, node: NodeStatus, label: str) -> bool:
     """Under a retry strategy the member is the Retry node, and not one of its attempts."""
-    if node.type == "TaskGroup" or without_attempt(node.name)[1] is not None:
+    if node.type == "TaskGroup" or node_names.split_attempt(node.name)[1] is not None:
         return False
-    return workflow.label_of(node, names.GANG) == label
+    return workflow.template_label(node, names.GANG) == label
