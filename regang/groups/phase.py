@@ -18,20 +18,15 @@ class Counts:
     """Members that do not exist but are still to come, replacements among them."""
 
 
-def decide(
-    counts: Counts, previous: Phase = Phase.PENDING, *, infrastructure: bool = False
-) -> Phase:
-    """Returns the group's phase, which is never an earlier one than `previous`.
-
-    `infrastructure` says whose fault the first failure was.
-    """
+def decide(counts: Counts, previous: Phase = Phase.PENDING) -> Phase:
+    """Returns the group's phase, which is never an earlier one than `previous`."""
     live = counts.pending + counts.running
     if previous.final:
         return previous
     if counts.succeeded >= counts.minimum and not live:
         return Phase.SUCCEEDED
     if counts.failed and live + counts.succeeded + counts.due < counts.minimum:
-        return Phase.ERROR if infrastructure else Phase.FAILED
+        return Phase.FAILED
     if counts.running + counts.succeeded >= counts.minimum or previous == Phase.RUNNING:
         return Phase.RUNNING
     if live + counts.succeeded >= counts.minimum or previous == Phase.SCHEDULING:

@@ -37,7 +37,6 @@ def test_wrong_phase_a_group_fails_only_when_it_cannot_reach_its_minimum():
         best = replace(counts, pending=0, running=0, due=0, succeeded=counts.succeeded + hopeful)
         doomed = counts.failed > 0 and decide(best) != Phase.SUCCEEDED
         assert (decide(counts, previous) == Phase.FAILED) == doomed, counts
-        assert (decide(counts, previous, infrastructure=True) == Phase.ERROR) == doomed, counts
 
 
 def test_a_group_succeeds_only_when_nothing_is_left_to_run():

@@ -44,7 +44,6 @@ class Wedged:
 Outcome = Exit | Rejection | Wedged
 
 OOM_KILLED = Exit(137, reason="OOMKilled")
-WAIT_DIED = Exit(0, wait_code=137)
 TERMINATED = Exit(143)
 KILLED = Exit(137)
 LOST_IN_REBOOT = Exit(255, reason="Unknown", wait_code=255)
