@@ -144,7 +144,8 @@ async def start_steps(cluster, size):
             nodeName=f"node-{rank}",
             status=RUNNING,
         )
-        pod["metadata"]["ownerReferences"] = [{"kind": "Workflow", "name": "wf", "uid": uid}]
+        owner = {"kind": "Workflow", "name": "wf", "uid": uid, "controller": True}
+        pod["metadata"]["ownerReferences"] = [owner]
         wire(pod, enforced=True)
         cluster.add("pods", pod)
     await asyncio.sleep(1)
