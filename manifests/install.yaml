@@ -45,6 +45,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: How regang treats failures across the cluster.
             properties:
               mode:
                 description: Observe records verdicts, node health and what regang would have done, but
@@ -54,6 +55,8 @@ spec:
                 - Observe
                 type: string
               namespaceSelector:
+                description: A label selector for the namespaces that regang looks at. If unset, it looks
+                  at all.
                 properties:
                   matchLabels:
                     description: Labels that a namespace must have.
@@ -64,6 +67,7 @@ spec:
                   matchExpressions:
                     description: Further tests that its labels must pass.
                     items:
+                      description: One test of a label.
                       properties:
                         key:
                           description: The label's key.
@@ -88,11 +92,10 @@ spec:
                       type: object
                     type: array
                 type: object
-                description: A label selector for the namespaces that regang looks at. If unset, it looks
-                  at all.
               rules:
                 description: Your own rules, which are tried in order before the built-in ones.
                 items:
+                  description: An operator's own rule for classifying a failure.
                   properties:
                     name:
                       description: The name that verdicts and metrics show, as a DNS label.
@@ -145,6 +148,7 @@ spec:
                 maxItems: 100
                 type: array
               quarantine:
+                description: How nodes that fail pods are kept out of use.
                 properties:
                   enabled:
                     description: If false, only `regang quarantine` taints a node.
@@ -175,8 +179,8 @@ spec:
                     maxItems: 100
                     type: array
                 type: object
-                description: How nodes that fail pods are kept out of use.
               reservations:
+                description: How long room is kept idle for gangs.
                 properties:
                   enabled:
                     description: If false, no room is kept for any gang.
@@ -196,8 +200,9 @@ spec:
                     pattern: ^([0-9]{1,6}[hms]){1,3}$
                     type: string
                 type: object
-                description: How long room is kept idle for gangs.
               defaultRetry:
+                description: Retries after infrastructure failures, for steps that have no retry strategy.
+                  Off if unset.
                 properties:
                   limit:
                     description: The most times that each step runs again.
@@ -211,8 +216,6 @@ spec:
                 required:
                 - limit
                 type: object
-                description: Retries after infrastructure failures, for steps that have no retry strategy.
-                  Off if unset.
               deadNodeTimeout:
                 pattern: ^([0-9]{1,6}[hms]){1,3}$
                 type: string
@@ -221,6 +224,7 @@ spec:
                   tainted out-of-service.
             type: object
           status:
+            description: Whether regang accepted the policy, and which one it is applying.
             properties:
               observedGeneration:
                 type: integer
@@ -287,6 +291,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: The members of a gang, and the limits on its run.
             properties:
               replicas:
                 description: The number of members, up to 4,096.
@@ -297,6 +302,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               roles:
                 items:
+                  description: One kind of member, such as a launcher or a worker.
                   properties:
                     name:
                       description: The role's name, as a DNS label.
@@ -336,6 +342,7 @@ spec:
                 description: End as Failed this long after the members got their nodes.
                 x-kubernetes-int-or-string: true
               topology:
+                description: Keeps the members together, as in one rack. Set either `required` or `preferred`.
                 properties:
                   required:
                     maxLength: 317
@@ -349,14 +356,15 @@ spec:
                     description: A node label. The members get nodes with the same value for it if they
                       fit there.
                 type: object
-                description: Keeps the members together, as in one rack. Set either `required` or `preferred`.
             type: object
             x-kubernetes-validations:
             - message: a Gang's spec cannot be changed
               rule: self == oldSelf
           status:
+            description: How far a gang has come, and how it ended.
             properties:
               phase:
+                description: The gang's phase. It becomes final only once no member runs.
                 enum: &id001
                 - Pending
                 - Scheduling
@@ -365,7 +373,6 @@ spec:
                 - Failed
                 - Error
                 type: string
-                description: The gang's phase. It becomes final only once no member runs.
               message:
                 description: What the gang waits for, or how it ended.
                 type: string
@@ -395,9 +402,9 @@ spec:
                 type: string
                 description: When the gang ended.
               outcome:
+                description: The phase that follows once the last member has stopped.
                 enum: *id001
                 type: string
-                description: The phase that follows once the last member has stopped.
               cause:
                 description: The failure that came first.
                 properties:

@@ -1,4 +1,4 @@
-"""The plugin's calls to the API server."""
+"""Makes the plugin's calls to the API server."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,10 @@ _REQUEST_SECONDS = 5
 
 
 class Api:
-    """Connects on first use, so that the plugin starts fast and never upsets other templates."""
+    """A small client of the API server.
+
+    It connects on first use, so that the plugin starts fast and never upsets other templates.
+    """
 
     def __init__(self, kubeconfig: str | None) -> None:
         self._kubeconfig = kubeconfig
@@ -34,6 +37,7 @@ class Api:
             await self._connection[1].aclose()
 
     async def find(self, path: str, into: type[T]) -> T | None:
+        """Gets an object, or returns None if it does not exist."""
         try:
             return msgspec.json.decode(await self._request("GET", path), type=into)
         except ApiError as error:
@@ -42,7 +46,7 @@ class Api:
             return None
 
     async def create(self, path: str, body: object) -> bool:
-        """False on a conflict, as when a repeated request finds the name taken."""
+        """Creates an object. Returns False if the name is taken, as after a repeated request."""
         try:
             await self._request("POST", path, body)
         except ApiError as error:
@@ -52,7 +56,7 @@ class Api:
         return True
 
     async def delete(self, path: str, *, uid: str) -> None:
-        """The object stays until all that it owns has gone."""
+        """Deletes an object in the foreground, so that it stays until all that it owns has gone."""
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Foreground"}
         try:
             await self._request("DELETE", path, options)
@@ -61,7 +65,7 @@ class Api:
                 raise
 
     async def watch(self, path: str, selector: str) -> AsyncIterator[str]:
-        """An event for each object that exists, then for each change, for about a minute."""
+        """Yields an event for each object that exists, then for each change, for about a minute."""
         query = {"watch": "true", "labelSelector": selector, "timeoutSeconds": str(_WATCH_SECONDS)}
         async with self._open("GET", path, None, query, silence=_WATCH_SECONDS + 10) as response:
             partial = ""

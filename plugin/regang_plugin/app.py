@@ -1,4 +1,4 @@
-"""The HTTP endpoint. Argo reads any status but 200 as Failed, so all trouble goes into a reply."""
+"""Serves Argo's calls. Argo reads any status but 200 as Failed, so errors go into the reply."""
 
 import contextlib
 import hmac
@@ -15,11 +15,12 @@ from regang_plugin.protocol import Call, Refusal, Reply, Template, reply
 
 log = logging.getLogger(__name__)
 
-# More than etcd lets Argo store, so only a gang's own, lower limit is ever met.
+# This is more than etcd can store, so no real call reaches it.
 MAX_CALL_BYTES = 2 * 1024 * 1024
 
 
 def create_app(token: bytes, api: Api) -> FastAPI:
+    """Builds the web application, which answers only calls that carry `token`."""
     executor = Executor(api)
 
     @contextlib.asynccontextmanager
@@ -61,7 +62,7 @@ async def _read(request: Request) -> bytes:
 
 
 def _parse(content: bytes) -> tuple[Call, msgspec.Raw | None]:
-    """The call, and the body of its plugin if that is ours."""
+    """Returns the call, and the body of its plugin if that is ours."""
     try:
         call = msgspec.json.decode(content, type=Call)
         plugin = msgspec.json.decode(call.template, type=Template).plugin or {}

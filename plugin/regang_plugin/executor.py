@@ -1,4 +1,4 @@
-"""Answers a call for a gang. Calls repeat, and all that matters is kept in the cluster."""
+"""Answers Argo's repeated calls for a gang step. All state that matters is in the cluster."""
 
 import asyncio
 import logging
@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.6
 _CALLS_A_SECOND = 50
 _TROUBLE_SECONDS = 2
 _ANSWER_WITHIN = 20
-# Each holds a copy of the Workflow, which can take megabytes.
+# Each look-up holds a copy of the Workflow, which can take megabytes.
 _LOOK_UPS_AT_ONCE = 2
 _MENDS = {
     403: " (has manifests/plugin been applied to this namespace?)",
@@ -35,11 +35,15 @@ _MENDS = {
 
 @dataclass
 class _Followed:
+    """The workflow's run that a Gang belongs to, and the phase last reported for it."""
+
     run: str
     phase: Phase
 
 
 class Executor:
+    """Creates each step's Gang, and reports its progress to Argo."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._watch: Watch | None = None
@@ -54,6 +58,7 @@ class Executor:
         await self._api.close()
 
     async def execute(self, call: Call, body: msgspec.Raw) -> Reply:
+        """Answers one call, from the watch if it can and otherwise from the API server."""
         step = Step(call, body)
         step.reruns = self._reruns.get(step.id, 0)
         followed = self._followed.get(step.gang_name)

@@ -32,7 +32,7 @@ _TAG = re.compile(r"\{\{\s*(=[^}]*|(?:workflow|inputs|steps|tasks|pod)\.[^}\s]*)
 
 
 class NotYet(Exception):
-    """The Gang cannot be made yet. The text says why."""
+    """Raised when the Gang cannot be made yet. The text says why."""
 
 
 class Inheritance:
@@ -56,7 +56,10 @@ class Inheritance:
         self._boundary = _placement_around(workflow, step_id.node_name)
 
     def apply(self, template: PodTemplate) -> None:
-        """The nearest setting wins: the pod's, the step's, its DAG's, then the workflow's."""
+        """Adds the inherited settings to a pod template, in place.
+
+        The nearest setting wins: the pod's, the step's, its DAG's, then the workflow's.
+        """
         spec, step, workflow = template["spec"], self._step, self._workflow_spec
         for field, workflows_field in _FIELDS.items():
             choices = (step.get(field), self._boundary.get(field), workflow.get(workflows_field))
@@ -78,12 +81,12 @@ class Inheritance:
         shared_patch = self._resolved(workflow.get("podSpecPatch"), "podSpecPatch")
         for patch in filter(None, (shared_patch, step.get("podSpecPatch"))):
             template["spec"] = patching.apply(template["spec"], patch)
-        # A patch may have added mounts. What it has broken is for the caller to name.
+        # A patch may have added mounts. If it broke the template, the caller reports that.
         with contextlib.suppress(ValueError):
             self._add_volumes(usable(template)["spec"])
 
     def _add_volumes(self, spec: dict[str, Any]) -> None:
-        """Only those that a container uses, so that no member waits for a claim that it ignores."""
+        """Adds the volumes that a container uses, so that no member waits for any other claim."""
         workflow = self._workflow_spec
         own = spec.get("volumes") or []
         containers = spec["containers"] + (spec.get("initContainers") or [])
@@ -107,7 +110,7 @@ class Inheritance:
             spec["volumes"] = own
 
     def _resolved(self, value: Any, field: str) -> Any:
-        """Argo fills in the step's tags, but the Workflow is stored as it was written."""
+        """Fills in the tags of a value from the Workflow, which is stored as it was written."""
 
         def lookup(tag: re.Match[str]) -> str:
             if tag[1] not in self._variables:

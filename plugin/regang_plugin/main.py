@@ -1,4 +1,4 @@
-"""The plugin's command line."""
+"""Parses the plugin's flags and starts its server."""
 
 import argparse
 import logging

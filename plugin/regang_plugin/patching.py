@@ -28,6 +28,7 @@ _DELETE = ("$patch", "delete")
 
 
 def apply(spec: dict[str, Any], text: str) -> dict[str, Any]:
+    """Returns the spec with the patch applied."""
     try:
         patch = yaml.safe_load(text) or {}
         check_bulk(patch)
@@ -42,7 +43,7 @@ def apply(spec: dict[str, Any], text: str) -> dict[str, Any]:
             own = [container["name"] for container in spec.get(kind) or ()]
             added = {c["name"] for c in patched[kind] if "image" in c} - _ARGOS_OWN
             patched[kind] = [c for c in patched[kind] if c["name"] in {*own, *added}]
-            # With no `main`, a member's first container speaks for it.
+            # If no container is named `main`, a patch for `main` applies to the first.
             if kind == "containers":
                 patched[kind].sort(key=lambda container: container["name"] not in own)
     return patched
@@ -67,7 +68,7 @@ def _merged(base: Any, patch: Any, field: str) -> Any:
 
 
 def _merged_list(base: list[Any], patch: list[Any], key: str) -> list[Any]:
-    """In Kubernetes' order, which decides what `$(NAME)` sees and when an init container runs.
+    """Merges in Kubernetes' order, which decides what `$(NAME)` sees and when init containers run.
 
     The patch's entries keep their order. Each goes ahead of every other that was not before it.
     """

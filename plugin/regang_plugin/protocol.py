@@ -1,4 +1,4 @@
-"""What Argo's agent sends, and what it understands."""
+"""Defines the calls that Argo's agent sends, and builds the replies."""
 
 from typing import Any
 
@@ -13,20 +13,27 @@ _LONGEST_MESSAGE = 2048
 
 
 class Refusal(Exception):
-    """The step cannot run as it is written. The text names the field and the mend."""
+    """Raised when the step cannot run as it is written. The text names the field and the fix."""
 
 
 class Template(PartialStruct):
+    """A step's template, of which only the plugin bodies are read."""
+
     plugin: dict[str, msgspec.Raw] | None = None
 
 
 class Call(PartialStruct):
+    """The request that Argo's agent sends for a plugin step."""
+
     workflow: Object
     template: msgspec.Raw
 
 
 def reply(phase: Phase, message: str, *, requeue: float = 0) -> Reply:
-    """Argo has no Scheduling phase, and keeps its last message if it is sent an empty one."""
+    """Builds a reply that gives the step's phase.
+
+    Argo has no Scheduling phase, and keeps its last message if it is sent an empty one.
+    """
     shown = Phase.PENDING if phase == Phase.SCHEDULING else phase
     node = {"phase": shown.value, "message": message[:_LONGEST_MESSAGE] or phase.value}
     # Argo would keep calling after a failure that came with a requeue.
@@ -34,6 +41,7 @@ def reply(phase: Phase, message: str, *, requeue: float = 0) -> Reply:
 
 
 def final_reply(status: GangStatus, *, in_loop: bool) -> Reply:
+    """Builds the reply for a Gang that has ended, with its result and exit code."""
     outputs = {}
     if status.phase == Phase.SUCCEEDED:
         result = status.result or ""
@@ -47,7 +55,7 @@ def final_reply(status: GangStatus, *, in_loop: bool) -> Reply:
 
 
 def _as_json(text: str) -> str:
-    """Argo gathers a loop's results as JSON, and ends the workflow as Error if one is not."""
+    """Quotes a result that is not JSON, since Argo would fail a loop that gathers it."""
     try:
         msgspec.json.decode(text, type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError):

@@ -30,11 +30,16 @@ _BAD_ID = (
 
 
 class _Body(PartialStruct):
+    """A plugin body, of which only the id is read."""
+
     id: Any = None
 
 
 class Step:
-    """Reads only the id at first, since most calls just ask how a gang is doing."""
+    """The gang step that a call is about.
+
+    It reads only the id at first, since most calls just ask how a gang is doing.
+    """
 
     def __init__(self, call: Call, body: msgspec.Raw) -> None:
         self.workflow = call.workflow.metadata
@@ -60,6 +65,7 @@ class Step:
         return f"{name}-rerun{self.reruns}" if self.reruns else name
 
     def spec(self) -> GangSpec:
+        """Validates the body, and raises Refusal if it is wrong."""
         body = _decode(self._body, dict[str, Any])
         del body["id"]
         spec = _validated(body, "plugin.gang")
@@ -124,14 +130,14 @@ def _refusing(where: str) -> Iterator[None]:
 
 
 def _check_inherited_metadata(metadata: dict[str, Any]) -> None:
-    """The workflow's right keys may be meant for its other pods, but a wrong one suits none."""
+    """Refuses a wrong inherited key. A valid one may be meant for the workflow's other pods."""
     labels, annotations = (metadata.get(kind) or {} for kind in ("labels", "annotations"))
     if mistake := pod_metadata.mistake(labels.items(), annotations.items()):
         raise Refusal(f"podMetadata or templateDefaults: {mistake}")
 
 
 def _check_id_is_its_own(name: str | None, workflow: Workflow) -> None:
-    """Steps that shared an id would share a Gang, and all but one would end without running."""
+    """Refuses an id that steps could share, since all but one of them would never run."""
     if not name or _written_ids(name, workflow.inline_templates()):
         raise Refusal(
             "plugin.gang: Argo gives an inline template its parent's name, so its steps cannot "
@@ -145,7 +151,7 @@ def _check_id_is_its_own(name: str | None, workflow: Workflow) -> None:
 
 
 def _written_ids(name: str, templates: Iterable[Template]) -> list[str]:
-    """The ids of the gangs of that name, before Argo fills in their tags."""
+    """Returns the ids of the gang templates of that name, before Argo fills in their tags."""
     bodies = ((each.plugin or {}).get("gang") for each in templates if each.name == name)
     return [str(body.get("id")) for body in bodies if isinstance(body, dict)]
 

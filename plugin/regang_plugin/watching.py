@@ -1,4 +1,4 @@
-"""Follows a workflow's Gangs, so that Argo can ask often and the API server not notice."""
+"""Watches a workflow's Gangs, so that Argo's frequent calls cost the API server nothing."""
 
 import asyncio
 import logging
@@ -35,6 +35,8 @@ class _Event(PartialStruct):
 
 
 class Watch:
+    """Keeps the progress of one workflow's unfinished Gangs in memory."""
+
     def __init__(self, api: Api, workflow: Meta) -> None:
         self.unfinished: dict[str, Progress] = {}
         """By name. A Gang that is not here must be read from the API server."""

@@ -1,4 +1,4 @@
-"""CustomResourceDefinitions, derived from the models that validate them."""
+"""Generates the CustomResourceDefinitions from the models that validate them."""
 
 from typing import Any
 
@@ -20,6 +20,7 @@ _ONLY_DEFAULT = {
 
 
 def definitions() -> list[Json]:
+    """Returns the CRDs of ClusterRetryPolicy and Gang."""
     return [
         _definition(
             resources.POLICIES,
@@ -79,7 +80,7 @@ def _definition(
 
 
 def _structural(schema: Json, shared: Json) -> Json:
-    """The API server takes no references, unions or nulls.
+    """Rewrites a JSON schema without references, unions or nulls, which the API server refuses.
 
     Defaults stay in the models, so that a stored object holds only what its author wrote.
     """

@@ -1,4 +1,4 @@
-"""Gang: pods that start together or not at all, and end as one."""
+"""Defines the Gang resource: pods that start together or not at all, and end as one."""
 
 import math
 from collections.abc import Iterator
@@ -48,6 +48,11 @@ NodeLabel = Annotated[str, Field(max_length=317, pattern=r"^([-a-z0-9.]+/)?[-A-Z
 
 
 class Phase(StrEnum):
+    """The stage that a gang has reached.
+
+    Error is the infrastructure's failure, and Failed the user's.
+    """
+
     PENDING = "Pending"
     SCHEDULING = "Scheduling"
     RUNNING = "Running"
@@ -61,6 +66,8 @@ class Phase(StrEnum):
 
 
 class Role(Model):
+    """One kind of member, such as a launcher or a worker."""
+
     name: str = Field(
         max_length=63,
         pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
@@ -71,6 +78,8 @@ class Role(Model):
 
 
 class Topology(Model):
+    """Asks for members to be placed close together."""
+
     required: NodeLabel | None = Field(
         default=None,
         description="A node label. All members get nodes that have the same value for it.",
@@ -89,6 +98,8 @@ class Topology(Model):
 
 
 class GangSpec(Model):
+    """The members of a gang, and the limits on its run."""
+
     model_config = ConfigDict(
         json_schema_extra={
             "x-kubernetes-validations": [
@@ -159,7 +170,10 @@ class GangSpec(Model):
         return self.min_member or self.size
 
     def ranked_roles(self) -> Iterator[tuple[Role, range]]:
-        """Each role with its members' ranks. A gang without roles has one, named `member`."""
+        """Yields each role with its members' ranks.
+
+        A gang without roles has one, named `member`.
+        """
         only = Role.model_construct(name="member", replicas=self.size, template=self.template or {})
         first = 0
         for role in self.roles or [only]:
@@ -168,7 +182,7 @@ class GangSpec(Model):
 
     @property
     def deciding_ranks(self) -> range:
-        """The members of the `succeedWhen` role."""
+        """Returns the ranks of the `succeedWhen` role."""
         roles = self.ranked_roles()
         return next((ranks for role, ranks in roles if role.name == self.succeed_when), range(0))
 
@@ -187,6 +201,8 @@ class Cause(Model):
 
 
 class GangStatus(Model):
+    """How far a gang has come, and how it ended."""
+
     phase: Phase = Field(
         default=Phase.PENDING,
         description="The gang's phase. It becomes final only once no member runs.",

@@ -1,4 +1,4 @@
-"""A node's health record, kept as JSON in one annotation, and the taint that goes with it."""
+"""Reads and writes a node's health record, which is JSON in one annotation, and its taint."""
 
 from typing import Any, Literal
 
@@ -14,6 +14,8 @@ State = Literal["Healthy", "Quarantined", "Suspect"]
 
 
 class Strike(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """One failure that was blamed on the node."""
+
     at: str
     rule: str
     pod: str = ""
@@ -27,16 +29,18 @@ class Hold(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """All that regang remembers about one node's health."""
+
     version: int
     state: State = "Healthy"
     # When the state ends. Unset while a hold or a signal keeps it up.
     until: str | None = None
     strikes: tuple[Strike, ...] = ()
-    # A failure that a workload could have staged. It waits for one from another namespace.
+    # A failure that a workload could have faked. It counts once another namespace fails here too.
     accused: Strike | None = None
-    # The quarantines in the current run of repeats.
+    # How many quarantines have followed one another.
     repeats: int = 0
-    # When the last one ended. Earlier failures are accounted for, so no new leader counts them.
+    # When the last quarantine ended. A new leader does not count failures from before then.
     last_end: str | None = None
     resource: str | None = None
     saw_zero: bool = False
@@ -47,7 +51,7 @@ class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     untainted: str | None = None
     # The annotations that the hold added to keep autoscalers from deleting the node.
     pinned: tuple[str, ...] = ()
-    # The latest pods that were deleted because they were wedged here. `pod` is a step's digest.
+    # The latest pods that were deleted for being stuck here. `pod` is a step's digest.
     recreated: tuple[Strike, ...] = ()
     # The node's raised signals that the policy ignores, so that no reader needs the policy.
     ignored: tuple[str, ...] = ()
@@ -58,7 +62,7 @@ _decoder = msgspec.json.Decoder(Record)
 
 
 def read(node: Node) -> Record:
-    """The node's record. One that cannot be read excludes nothing."""
+    """Returns the node's record. A missing or unreadable one counts as healthy."""
     stored = node.metadata.annotations.get(names.HEALTH)
     if stored is None:
         return HEALTHY
@@ -78,6 +82,7 @@ def signal(node: Node) -> signals.Signal | None:
 
 
 def is_tainted(node: Node) -> bool:
+    """Returns whether the node has regang's quarantine taint."""
     return any(taint.key == names.TAINT for taint in node.spec.taints)
 
 
@@ -88,7 +93,10 @@ _KEEP_NODE = {
 
 
 def patch(node: Node, record: Record, *, tainted: bool) -> dict[str, Any]:
-    """A merge patch that stores the record. It is refused if the node has changed since."""
+    """Builds the merge patch that stores the record.
+
+    It is refused if the node has changed since.
+    """
     annotations: dict[str, str | None] = {}
     pinned = read(node).pinned
     if record.hold:
@@ -111,11 +119,12 @@ def patch(node: Node, record: Record, *, tainted: bool) -> dict[str, Any]:
 
 
 def held(record: Record, *, now: str, reason: str) -> Record:
+    """Returns the record after `regang quarantine`."""
     return msgspec.structs.replace(record, state="Quarantined", hold=Hold(now, reason))
 
 
 def released(record: Record, *, now: str) -> Record:
-    """An operator vouches for the node. Its strikes stay on record but lengthen nothing."""
+    """Returns the record after `regang release`. Its strikes stay, but lengthen no quarantine."""
     return Record(
         FORMAT,
         strikes=record.strikes,

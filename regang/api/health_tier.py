@@ -1,4 +1,4 @@
-"""How willing the scheduler is to use a node."""
+"""Ranks nodes by health, for the scheduler."""
 
 from enum import IntEnum
 
@@ -7,18 +7,18 @@ from regang.kube.nodes import Node
 
 
 class HealthTier(IntEnum):
-    """Lower is better."""
+    """How willing the scheduler is to use a node. Lower is better."""
 
     HEALTHY = 0
     SUSPECT = 1
     LAST_RESORT = 2
-    """Quarantined, but with no taint: autoscalers count on the node, so we must be able to too."""
+    """Quarantined, but with no taint: autoscalers count on the node, so it has to stay usable."""
     QUARANTINED = 3
     """Never used, whatever the pod tolerates."""
 
 
 def health_tier(node: Node) -> HealthTier:
-    """Needs no clock: every expiry arrives as a change to the node."""
+    """Returns the node's tier. It needs no clock, since every expiry is written to the node."""
     if health.is_tainted(node):
         return HealthTier.QUARANTINED
     record = health.read(node)
@@ -26,6 +26,6 @@ def health_tier(node: Node) -> HealthTier:
     if record.state == "Quarantined":
         return HealthTier.LAST_RESORT
     if signal and signal.fatal:
-        # The health loop is about to decide on a taint.
+        # The node health controller is about to decide on a taint.
         return HealthTier.QUARANTINED
     return HealthTier.SUSPECT if signal or record.state == "Suspect" else HealthTier.HEALTHY

@@ -1,4 +1,4 @@
-"""What the models of our custom resources share."""
+"""The base class and the duration type that the models of our custom resources share."""
 
 import re
 from typing import Annotated
@@ -12,7 +12,10 @@ Duration = Annotated[str, Field(pattern=r"^([0-9]{1,6}[hms]){1,3}$")]
 
 
 class Model(BaseModel):
-    """camelCase on the wire. An unknown field is an error, since it is usually a typo."""
+    """A model whose JSON is in camelCase.
+
+    An unknown field is an error, since it is usually a typo.
+    """
 
     model_config = ConfigDict(
         alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, extra="forbid"
@@ -20,6 +23,6 @@ class Model(BaseModel):
 
 
 def seconds(duration: Duration) -> int:
-    """The length of a duration such as `1h30m`."""
+    """Returns the length of a duration such as `1h30m`."""
     parts = re.findall(r"(\d+)([hms])", duration)
     return sum(int(count) * _UNIT_SECONDS[unit] for count, unit in parts)

@@ -1,4 +1,4 @@
-"""What regang did about a pod's verdict. Stored in the annotation `regang.io/outcome`."""
+"""Lists what regang can do about a verdict, as stored in the annotation `regang.io/outcome`."""
 
 from enum import StrEnum
 

@@ -1,4 +1,4 @@
-"""ClusterRetryPolicy: the one object through which an operator steers regang."""
+"""Defines ClusterRetryPolicy, the one object through which an operator configures regang."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -25,7 +25,7 @@ Pattern = Annotated[str, Field(min_length=1, max_length=1024), AfterValidator(_c
 
 
 class Match(Model):
-    """Every field that is set must match."""
+    """Describes the failures that a rule applies to. Every field that is set must match."""
 
     reason: Pattern | None = Field(
         default=None,
@@ -55,6 +55,8 @@ class Match(Model):
 
 
 class Rule(Model):
+    """An operator's own rule for classifying a failure."""
+
     name: str = Field(
         max_length=63,
         pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
@@ -94,6 +96,8 @@ LabelValue = Annotated[str, Field(pattern=rf"^({_NAME})?$")]
 
 
 class Requirement(Model):
+    """One test of a label."""
+
     key: LabelKey = Field(description="The label's key.")
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = Field(
         description="How the label is tested."
@@ -108,6 +112,8 @@ class Requirement(Model):
 
 
 class NamespaceSelector(Model):
+    """Selects namespaces by their labels."""
+
     match_labels: dict[LabelKey, LabelValue] = Field(
         default={}, description="Labels that a namespace must have."
     )
@@ -126,6 +132,8 @@ def _known_signal(source: str) -> str:
 
 
 class Quarantine(Model):
+    """When a failing node is taken out of use, and for how long."""
+
     enabled: bool = Field(
         default=True, description="If false, only `regang quarantine` taints a node."
     )
@@ -155,6 +163,8 @@ class Quarantine(Model):
 
 
 class DefaultRetry(Model):
+    """Retries for steps that have no retry strategy."""
+
     limit: int = Field(ge=1, le=100, description="The most times that each step runs again.")
     include_started: bool = Field(
         default=False,
@@ -164,6 +174,8 @@ class DefaultRetry(Model):
 
 
 class Reservations(Model):
+    """When room is kept for a gang that waits."""
+
     enabled: bool = Field(default=True, description="If false, no room is kept for any gang.")
     after: Duration | None = Field(
         default=None,
@@ -182,6 +194,8 @@ class Reservations(Model):
 
 
 class PolicySpec(Model):
+    """How regang treats failures across the cluster."""
+
     mode: Literal["Enforce", "Observe"] = Field(
         default="Enforce",
         description="Observe records verdicts, node health and what regang would have done, but "
@@ -217,6 +231,8 @@ class PolicySpec(Model):
 
 
 class PolicyStatus(Model):
+    """Whether regang accepted the policy, and which one it is applying."""
+
     observed_generation: int | None = Field(
         default=None, description="The generation that regang last read."
     )

@@ -1,4 +1,4 @@
-"""Where each kind of object lives in the API."""
+"""Lists the kinds of object that regang uses, and builds their API paths."""
 
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -8,11 +8,14 @@ from regang.api import names
 
 @dataclass(frozen=True)
 class Resource:
+    """One kind of object in the Kubernetes API."""
+
     api_version: str
     kind: str
     plural: str
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        """Returns the URL path of an object, or of the collection if there is no name."""
         parts = ["/apis" if "/" in self.api_version else "/api", self.api_version]
         if namespace:
             parts += ["namespaces", quote(namespace, safe="")]

@@ -10,6 +10,8 @@ from regang.kube.nodes import Node
 
 @dataclass(frozen=True)
 class Signal:
+    """A fault that a health agent reports on a node."""
+
     source: str
     """The condition's type or the label's key, by which `quarantine.ignoreSignals` names it."""
     name: str

@@ -1,4 +1,4 @@
-"""A Gang's pod template. We check what we read or must refuse; the API server checks the rest."""
+"""Validates the parts of a Gang's pod template that we read. The API server checks the rest."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,19 +13,27 @@ MAX_DEPTH = 32
 
 
 class _Open(BaseModel):
+    """A model that checks its own fields and accepts any others."""
+
     model_config = ConfigDict(alias_generator=to_camel, strict=True)
 
 
 class _Named(_Open):
+    """A list entry of which only the name is checked."""
+
     name: str
 
 
 class _Resources(_Open):
+    """A container's requests and limits."""
+
     requests: dict[str, str | int | float] | None = None
     limits: dict[str, str | int | float] | None = None
 
 
 class _Container(_Named):
+    """The fields of a container that regang reads or adds to."""
+
     env: list[_Named] | None = None
     volume_mounts: list[_Named] | None = None
     volume_devices: list[_Named] | None = None
@@ -33,6 +41,8 @@ class _Container(_Named):
 
 
 class _Spec(_Open):
+    """The fields of a pod's spec that regang reads or must refuse."""
+
     containers: list[_Container] = Field(min_length=1)
     init_containers: list[_Container] | None = None
     volumes: list[_Named] | None = None
@@ -55,11 +65,15 @@ class _Spec(_Open):
 
 
 class _Metadata(_Open):
+    """A pod's labels and annotations."""
+
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
 
 
 class _Template(_Open):
+    """A whole pod template."""
+
     model_config = ConfigDict(extra="forbid")
 
     metadata: _Metadata | None = None
@@ -67,13 +81,14 @@ class _Template(_Open):
 
 
 def usable(template: PodTemplate) -> PodTemplate:
+    """Returns the template unchanged, or raises ValueError if a gang cannot use it."""
     check_bulk(template)
     _Template.model_validate(template)
     return template
 
 
 def check_bulk(document: object) -> None:
-    """Gives up as soon as a limit is passed, so that even a cycle of YAML aliases ends."""
+    """Raises ValueError if a document is too large or too deep, as a cycle of YAML aliases is."""
     size = 0
     pending = [(document, 1)]
     while pending:
@@ -101,7 +116,7 @@ _MENDS = {
 
 
 def describe(error: ValidationError, excused: Callable[[object], bool] = lambda _: False) -> str:
-    """Each fault as `field: mend`, on one line, but for those whose value is `excused`."""
+    """Words the errors on one line, each as `field: fix`. It skips values that are `excused`."""
     every = error.errors(include_url=False)
     counted = [e for e in every if e["type"] == "extra_forbidden" or not excused(e["input"])]
     faults = []

@@ -1,4 +1,4 @@
-"""The mark that the status webhook leaves on a pod, and how to read past it.
+"""Recognises a pod status that the webhook has rewritten, and recovers the original.
 
 Two synthetic entries lead `initContainerStatuses`. The first is waiting, which Argo reads as
 Error; its reason is the rule's name. The second is terminated: it holds the kubelet's own message,
@@ -13,15 +13,15 @@ from regang.kube.pods import Pod, Waiting
 
 
 def error_marker(pod: Pod) -> Waiting | None:
-    """What Argo was told, if the status is reshaped."""
+    """Returns the entry that makes Argo read Error, or None if the status was not rewritten."""
     entries = pod.status.init_container_statuses
     return entries[0].state.waiting if entries and entries[0].name == names.VERDICT_ENTRY else None
 
 
 def original(pod: Pod) -> Pod:
-    """The pod as its kubelet described it."""
+    """Returns the pod as its kubelet described it."""
     if held.reason(pod):
-        # Only failures are held, among which is an exit 0 in answer to a drain.
+        # A held pod has always failed, even if it answered a drain by exiting with 0.
         failed = msgspec.structs.replace(pod.status, phase="Failed")
         return msgspec.structs.replace(pod, status=failed)
     if error_marker(pod) is None:

@@ -25,7 +25,7 @@ _TOKEN = re.compile(r""""[^"]*"|'[^']*'|not\s+in\b|&&|\|\||!=?|\w+|\n""")
 
 
 def _matches(text: str, pattern: str) -> bool:
-    """Only alternatives of plain words: Python can take for ever over an author's pattern."""
+    """Evaluates `matches` for alternatives of plain words. Other patterns could run for ever."""
     if re.search(r"[.^$*+?{}\[\]()]", pattern):
         raise ValueError(pattern)
     return any(word in text for word in pattern.split("|"))
@@ -48,7 +48,7 @@ _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], bool]] = {
 
 
 def holds(expression: str, variables: Mapping[str, str]) -> bool | None:
-    """None if it turns on a variable that is not given, or on syntax that is not known here."""
+    """Evaluates an expression. Returns None if it needs a missing variable or unknown syntax."""
     if len(expression) > _LONGEST or "\\" in expression:
         return None
     spelled = _TOKEN.sub(lambda token: _SPELLINGS.get(token[0], token[0]), expression)

@@ -1,4 +1,4 @@
-"""Having Argo create a Pending step's pod again, which spends none of its retries."""
+"""Makes Argo create a Pending step's pod again, which spends none of its retries."""
 
 import msgspec
 
@@ -9,7 +9,10 @@ from regang.kube.pods import Pod
 
 
 async def recreate(client: Client, pod: Pod) -> bool:
-    """False if the pod has changed since it was read, and so may have started."""
+    """Deletes the pod.
+
+    Returns False if it has changed since it was read, and so may have started.
+    """
     meta, path = pod.metadata, resources.PODS.path(*pod.key)
     with ignore_status(404, 409):
         # A deleted pod that lingers is marked Failed, and Argo would believe that.

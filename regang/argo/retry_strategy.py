@@ -1,4 +1,4 @@
-"""Whether Argo would retry a node that reads Error. Mirrors its `processNodeRetries`."""
+"""Predicts whether Argo would retry a node that reads Error, following `processNodeRetries`."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from regang.kube.meta import epoch
 
 
 class Unresolved(Exception):
-    """The answer needs a Workflow, or a later version of it."""
+    """Raised when the answer needs a Workflow, or a later version of it."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class FailedAttempt:
     phase: str = "Error"
 
 
-# Also all that Argo knows of a DAG's attempt.
+# These defaults are also all that Argo knows of a DAG's failed attempt.
 _BARE = FailedAttempt()
 
 
@@ -104,7 +104,7 @@ def _strategy(
 
 
 def _obstacle(path: Sequence[Level], depth: int, workflow: Workflow) -> Outcome | None:
-    """What keeps the leaf's Error from the template at this depth."""
+    """Returns what keeps the step's Error from reaching the template at this depth, if anything."""
     arrives = True
     for inner in range(depth, len(path)):
         parent = _template(path[:inner], workflow)

@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m regang.cli`."""
+
 from regang.cli.main import main
 
 main()

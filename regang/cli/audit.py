@@ -1,4 +1,4 @@
-"""regang audit"""
+"""`regang audit` counts the failures that were the infrastructure's, and what they cost."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""regang dashboard"""
+"""`regang dashboard` serves a live page of the fleet on this machine."""
 
 import asyncio
 import contextlib
@@ -38,7 +38,7 @@ def dashboard(target: Target, port: int) -> None:
 async def _serve(client: Client, cluster: str, port: int) -> None:
     # The page says when the cluster cannot be reached.
     logging.getLogger("regang.kube.cache").setLevel(logging.ERROR)
-    # A cache waits for rights that it lacks; a person wants to be told.
+    # A cache would retry for ever without the rights, so check them first.
     await _touch(client, resources.NODES)
     await _touch(client, resources.PODS)
     with ignore_status(404):

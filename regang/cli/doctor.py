@@ -1,4 +1,4 @@
-"""regang doctor"""
+"""`regang doctor` checks the installation, and says how to fix it."""
 
 import asyncio
 import sys

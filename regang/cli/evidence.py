@@ -1,4 +1,4 @@
-"""What a cluster knows of a failure besides the pod, as far as the caller's rights reach."""
+"""Fetches the Events and logs that explain a failure, as far as the caller's rights allow."""
 
 import asyncio
 from collections import defaultdict
@@ -31,6 +31,8 @@ _LOGS_AT_ONCE = 16
 
 
 class _Event(Object):
+    """A Kubernetes Event."""
+
     involved_object: Owner = msgspec.field(default_factory=Owner)
     reason: str = ""
     message: str = ""
@@ -39,7 +41,10 @@ class _Event(Object):
 async def listed_if_allowed(
     client: "Client", kind: resources.Resource, namespace: str, into: type[T], **params: str
 ) -> list[T] | None:
-    """Empty if that kind is not installed. None, with a note, if the caller may not list it."""
+    """Lists objects.
+
+    Returns none if the kind is not installed, and None, with a note, if forbidden.
+    """
     try:
         return await client.list(kind.path(namespace), into, params=params)
     except ApiError as error:
@@ -52,6 +57,7 @@ async def listed_if_allowed(
 
 
 async def events(client: "Client", namespace: str, fields: str) -> Events:
+    """Returns the reason and message of each Event that `fields` selects, by its object's uid."""
     found = await listed_if_allowed(
         client, resources.EVENTS, namespace, _Event, fieldSelector=fields
     )
@@ -62,14 +68,14 @@ async def events(client: "Client", namespace: str, fields: str) -> Events:
 
 
 async def pod_events(client: "Client", namespace: str, pods: Sequence[Pod]) -> Events:
-    """Only Events say why a bound pod is not being created."""
+    """Fetches Events if a bound pod is still Pending, since only they say why."""
     if any(pod.status.phase == "Pending" and pod.spec.node_name for pod in pods):
         return await events(client, namespace, "involvedObject.kind=Pod")
     return {}
 
 
 async def log_tails(client: "Client", pods: Sequence[Pod]) -> Logs:
-    """The logs that could change these pods' verdicts. One that cannot be read is left out."""
+    """Fetches the logs that could change these pods' verdicts, skipping any that cannot be read."""
     tails: Logs = defaultdict(dict)
     wanted = ((pod, container) for pod in pods for container in log_containers(pod))
 

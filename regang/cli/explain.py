@@ -1,4 +1,4 @@
-"""regang explain"""
+"""`regang explain` says why a workflow's attempts, or saved pods, failed."""
 
 import asyncio
 import time

@@ -26,6 +26,8 @@ _HANDWRITTEN = 1 << 20
 
 
 class _Document(Pod):
+    """One document in a file, which may be a pod or a list."""
+
     kind: str = ""
     items: "list[_Document] | None" = None
 
@@ -35,7 +37,7 @@ _decoder = msgspec.json.Decoder(_Documents)
 
 
 class _Loader(yaml.CSafeLoader):
-    """Leaves times and versions as text: the pod's schema says what is a number."""
+    """A YAML loader that leaves times and versions as text, for the pod's schema to convert."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         first: [each for each in resolvers if each[0].endswith((":null", ":merge"))]
@@ -44,7 +46,10 @@ class _Loader(yaml.CSafeLoader):
 
 
 def read_pods(filenames: Sequence[str]) -> list[tuple[Pod, float]]:
-    """Each with the time at which it was saved: a pod that was only starting is not stuck since."""
+    """Returns the pods in these files.
+
+    Each comes with the time of saving, so that one that was starting then is not seen as stuck.
+    """
     return [saved for filename in filenames for saved in _read(filename)]
 
 
@@ -59,7 +64,7 @@ def _read(filename: str) -> list[tuple[Pod, float]]:
 
 
 def _content(filename: str) -> memoryview:
-    """A cluster's pods can take gigabytes, which a mapped file need not hold in memory at once."""
+    """Opens a file, mapped if it can be, since a cluster's pods can take gigabytes."""
     if filename == "-":
         return memoryview(sys.stdin.buffer.read())
     with Path(filename).open("rb") as file:
@@ -69,7 +74,7 @@ def _content(filename: str) -> memoryview:
 
 
 def _parse(content: memoryview) -> list[Pod]:
-    """Other kinds beside the pods are left out. Raises ValueError, with the cause."""
+    """Returns the pods in a file and skips other kinds. Raises ValueError, with the cause."""
     try:
         documents = _documents(content[3:] if bytes(content[:3]) == codecs.BOM_UTF8 else content)
     except RecursionError:
@@ -118,7 +123,7 @@ def _yaml(content: bytes) -> list[Any]:
 
 
 def _check_size(content: bytes) -> None:
-    """Deep nesting would crash libyaml, and aliases of aliases would fill the memory."""
+    """Refuses YAML whose nesting would crash libyaml, or whose aliases would fill the memory."""
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     added = 0
@@ -160,5 +165,5 @@ def _flattened(documents: Sequence[_Documents]) -> Iterator[_Document]:
 
 
 def _is_pod(document: _Document) -> bool:
-    """The items of a PodList have no kind."""
+    """Returns whether this is a pod. The items of a PodList have no kind."""
     return document.kind == "Pod" or (not document.kind and bool(document.spec.containers))

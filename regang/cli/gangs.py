@@ -1,4 +1,4 @@
-"""regang gangs"""
+"""`regang gangs` lists gangs, and what the waiting ones wait for."""
 
 import click
 

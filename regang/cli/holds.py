@@ -13,7 +13,7 @@ _TRIES = 20
 
 
 async def existing(client: Client, names: Sequence[str]) -> list[Node]:
-    """All are looked up before any is changed, so that a typo changes nothing."""
+    """Fetches all the nodes before any is changed, so that a typo changes nothing."""
     paths = (resources.NODES.path("", name) for name in dict.fromkeys(names))
     return [await client.get(path, Node) for path in paths]
 
@@ -21,6 +21,7 @@ async def existing(client: Client, names: Sequence[str]) -> list[Node]:
 async def rewrite(
     client: Client, node: Node, change: Callable[[health.Record], health.Record], *, tainted: bool
 ) -> None:
+    """Applies `change` to a node's record, and starts again if someone else wrote first."""
     path = resources.NODES.path("", node.metadata.name)
     for attempt in range(_TRIES):
         with ignore_status(409):

@@ -1,4 +1,4 @@
-"""Where regang was installed and how, which decides how to mend it."""
+"""Finds out where and how regang was installed, so that advice can name the right command."""
 
 from dataclasses import dataclass
 
@@ -12,15 +12,21 @@ _BINDINGS = resources.Resource(
 
 
 class _Subject(PartialStruct):
+    """A subject of a ClusterRoleBinding."""
+
     namespace: str = ""
 
 
 class _Binding(Object):
+    """The controller's ClusterRoleBinding."""
+
     subjects: tuple[_Subject, ...] = ()
 
 
 @dataclass(frozen=True)
 class Installation:
+    """Where regang is installed, and whether Helm installed it."""
+
     namespace: str = names.NAMESPACE
     release: str | None = None
     """Helm's name for it."""
@@ -28,7 +34,7 @@ class Installation:
 
     @property
     def restore(self) -> str:
-        """How to bring back an object of the installation."""
+        """Returns advice on how to bring back an object of the installation."""
         if self.absent:
             return "install regang, as docs/install.md says"
         if self.release:
@@ -47,7 +53,7 @@ class Installation:
 
 
 async def find(client: Client) -> Installation:
-    """The controller's ClusterRoleBinding tells, also before the controller has ever started."""
+    """Reads the installation from its ClusterRoleBinding, which needs no running controller."""
     with ignore_status(403):
         binding = await client.find(_BINDINGS.path("", names.CONTROLLER), _Binding)
         if binding is None:

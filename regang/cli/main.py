@@ -24,6 +24,8 @@ _TAKE_A_VALUE = ("-n", "--namespace", "--context", "--kubeconfig", "-o", "--outp
 
 
 class _Verbs(click.Group):
+    """The group of subcommands, each of which is imported on demand."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(VERBS)
 
@@ -41,7 +43,7 @@ class _Verbs(click.Group):
             formatter.write_dl(list(VERBS.items()))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """As with kubectl, a verb's flags may come before it."""
+        """Moves the verb to the front, so that its flags may come before it, as with kubectl."""
         for index, word in enumerate(args):
             if word in ("-h", "--help", "--version"):
                 break

@@ -1,4 +1,4 @@
-"""regang nodes"""
+"""`regang nodes` lists the nodes' health, or describes one node."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""regang quarantine"""
+"""`regang quarantine` takes nodes out of use until an operator releases them."""
 
 import time
 from collections.abc import Sequence

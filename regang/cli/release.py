@@ -1,4 +1,4 @@
-"""regang release"""
+"""`regang release` puts nodes back in use."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""regang rules"""
+"""`regang rules` lists the built-in rules that give verdicts."""
 
 import click
 

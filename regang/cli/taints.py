@@ -1,4 +1,4 @@
-"""The taints that the scheduler keeps out of its messages, read with the caller's own rights."""
+"""Names the taints that the scheduler keeps out of its messages, using the caller's own rights."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""kubectl's flags, and the cluster that they point at."""
+"""Adds kubectl's flags to a command, and connects to the cluster that they name."""
 
 import asyncio
 import functools
@@ -36,6 +36,8 @@ file_option = click.option(
 
 @dataclass
 class Target:
+    """The cluster and the namespace that a command's flags select."""
+
     kubeconfig: str | None
     context: str | None
     asked_namespace: str | None
@@ -55,12 +57,12 @@ class Target:
 
     @property
     def namespace(self) -> str:
-        """As in kubectl: the flag's, else the context's. Empty means all."""
+        """Returns the flag's namespace, or else the context's, as kubectl does. Empty means all."""
         return "" if self.all_namespaces else self.asked_namespace or self.credentials.namespace
 
     @property
     def narrowed(self) -> str:
-        """For the verbs that look at the whole cluster unless given -n."""
+        """Returns the namespace that -n gave, for verbs that default to the whole cluster."""
         return "" if self.all_namespaces else self.asked_namespace or ""
 
     def run(self, work: Callable[["Client"], Awaitable[T]]) -> T:
@@ -113,7 +115,7 @@ def targeted(namespace_help: str | None = None) -> Callable[[Verb], Verb]:
 
 
 def name_of(kind: str, *aliases: str) -> Callable[[click.Context, click.Parameter, Any], Any]:
-    """A click callback. It takes `node/gpu-1` too, as `kubectl get -o name` prints it."""
+    """Returns a click callback that takes `gpu-1`, or `node/gpu-1` as kubectl prints it."""
 
     def bare(value: str) -> str:
         prefix, _, name = value.rpartition("/")

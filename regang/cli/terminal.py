@@ -1,4 +1,7 @@
-"""Output. Whatever a cluster or a file says is shown as plain text, never obeyed."""
+"""Prints the commands' output.
+
+Text from a cluster or a file never reaches the terminal as codes.
+"""
 
 import json
 import time
@@ -41,25 +44,26 @@ class Failure(click.ClickException):
 
 
 def clean(text: str) -> str:
-    """One line, with no escape codes or marks that reverse the writing's direction."""
+    """Returns the text on one line, without escape codes or marks that reverse its direction."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else " " if c.isspace() else "" for c in text)
 
 
 def say(text: str = "", style: str = "") -> None:
+    """Prints one line to standard output."""
     _show([Text(clean(text), style)])
 
 
 def note(text: str) -> None:
-    """For the person, not for a pipe."""
+    """Prints one line to standard error, where it stays out of a pipe."""
     click.echo(clean(text), err=True)
 
 
 def table(
     header: Sequence[str], rows: Iterable[Sequence[Cell]], details: Iterable[Sequence[str]] = ()
 ) -> None:
-    """Columns as kubectl prints them: never wrapped or cut. `details` go under their rows."""
+    """Prints columns as kubectl does, never wrapped or cut. `details` go under their rows."""
     cells = [["-" if c in (None, "") else clean(str(c)) for c in row] for row in rows]
     every = [list(header), *cells] if header else cells
     columns = list(zip(*every, strict=True))[:-1]
@@ -73,7 +77,7 @@ def table(
 
 
 def dump(value: object, output: str) -> None:
-    """Both formats escape whatever is not printable ASCII."""
+    """Prints JSON or YAML, with everything but printable ASCII escaped."""
     plain = msgspec.to_builtins(value)
     if output == "json":
         click.echo(json.dumps(plain, indent=2))
@@ -82,6 +86,7 @@ def dump(value: object, output: str) -> None:
 
 
 def age(stamp: str | None) -> str:
+    """Returns the time since a timestamp in one unit, such as `3h`."""
     if not stamp:
         return ""
     seconds = max(0, time.time() - epoch(stamp))
@@ -90,6 +95,7 @@ def age(stamp: str | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns a count with its noun, such as `2 pods`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

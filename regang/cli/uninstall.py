@@ -1,4 +1,4 @@
-"""regang uninstall"""
+"""`regang uninstall` removes what the controller has put in the cluster."""
 
 import dataclasses
 import sys

@@ -1,4 +1,4 @@
-"""The labels and annotations under `regang.io/` that a pod may carry, and their values."""
+"""Validates the labels and annotations under `regang.io/` on a pod."""
 
 import difflib
 import re
@@ -84,6 +84,7 @@ def mistake_among(pods: Collection[Object]) -> str | None:
 
 
 def nearest(word: str, choices: Collection[str]) -> str:
+    """Returns the choice that is spelled most like the word."""
     return difflib.get_close_matches(word[:_LONGEST_QUOTE], choices, n=1, cutoff=0)[0]
 
 

@@ -1,4 +1,4 @@
-"""How members find each other: DNS names, ranks and torchrun's variables."""
+"""Gives members what they need to find each other: DNS names, ranks and torchrun's variables."""
 
 import functools
 import hashlib
@@ -12,16 +12,18 @@ PORT = 29500
 
 
 def digest(*parts: str) -> str:
+    """Returns a short hash of these parts, fit for a name or a label's value."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:20]
 
 
 @functools.lru_cache(maxsize=1024)
 def service_name(*identity: str) -> str:
-    """Never a name of the user's choosing, which could capture traffic meant for another."""
+    """Returns a gang's Service name. It is a hash, so no user can capture another's traffic."""
     return f"gang-{digest(*identity)}"
 
 
 def number(text: str | None) -> int | None:
+    """Parses a whole number of up to nine digits. Returns None for any other text."""
     return int(text) if text and text.isascii() and text.isdecimal() and len(text) < 10 else None
 
 
@@ -31,6 +33,8 @@ def rank_of(pod: Pod) -> int | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
+    """The addresses and environment variables of one attempt's members."""
+
     namespace: str
     service: str
     size: int
@@ -41,7 +45,7 @@ class Network:
         return f"rank-{rank}.{self.service}.{self.namespace}.svc"
 
     def connect(self, spec: dict[str, Any], rank: int) -> None:
-        """Changes a pod's spec in place."""
+        """Gives a member's spec its host name and variables, in place."""
         spec["hostname"], spec["subdomain"] = f"rank-{rank}", self.service
         # On the host's network, ClusterFirst falls back to the node's resolver.
         if spec.get("hostNetwork") and spec.get("dnsPolicy") in (None, "ClusterFirst"):
@@ -74,12 +78,16 @@ class Network:
 
 
 def gpus(container: dict[str, Any]) -> int:
+    """Counts the GPUs in a container's limits."""
     limits = (container.get("resources") or {}).get("limits") or {}
     return sum(number(str(count)) or 0 for name, count in limits.items() if name.endswith("/gpu"))
 
 
 def add_variables(container: dict[str, Any], variables: dict[str, object]) -> None:
-    """The container's own values win. Ours come first, so that its values can refer to them."""
+    """Adds environment variables to a container.
+
+    The container's own values win. Ours come first, so that its values can refer to them.
+    """
     own = container.get("env") or []
     taken = {entry.get("name") for entry in own}
     ours = [{"name": k, "value": str(v)} for k, v in variables.items() if k not in taken]

@@ -1,4 +1,4 @@
-"""Checks of the arguments that `@gang` and `Gang` share. Each raises ValueError with the mend."""
+"""Checks the arguments that `@gang` and `Gang` share. Each ValueError says how to fix the call."""
 
 import contextlib
 import copy
@@ -19,7 +19,7 @@ _NO_TAG = "Argo reads it before it fills in tags, so set it in pod_spec_patch"
 
 
 def is_tag(value: object) -> bool:
-    """Whether Argo fills the value in, so that it cannot be checked yet."""
+    """Returns whether Argo fills the value in, so that it cannot be checked yet."""
     return isinstance(value, str) and "{{" in value and "}}" in value
 
 
@@ -71,7 +71,7 @@ def check_template(template: Container | Script, *, in_body: bool) -> None:
 
 
 def check_quantities(name: str, built: object, *, tags: bool) -> None:
-    """Argo's controller cannot read a Workflow that holds a wrong quantity, such as 64GB."""
+    """Refuses a wrong quantity, such as 64GB, with which Argo could not read the Workflow."""
     match built:
         case models.Quantity(root=text) if not is_tag(text):
             amount(name, text)

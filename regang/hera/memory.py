@@ -1,4 +1,4 @@
-"""Shared memory, which NCCL and data loaders need far more of than a container's 64 MiB."""
+"""Adds shared memory, of which NCCL and data loaders need more than a container's 64 MiB."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _SMALLEST = 2**20
 
 
 def with_shm(volumes: Any, size: str | None) -> Any:
-    """Takes and returns a template's `volumes`: none, one or a list."""
+    """Adds a volume for /dev/shm to a template's `volumes`, which may be none, one or a list."""
     if size is None:
         return volumes
     limit = Quantity(str(size))

@@ -1,4 +1,4 @@
-"""A gang as one Argo node, run by regang's executor plugin."""
+"""Declares a gang as one Argo node, which regang's executor plugin runs."""
 
 import copy
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ Topology = dict[Literal["required", "preferred"], str]
 
 @dataclass(kw_only=True)
 class Role:
-    """Members of one kind. What is not set here comes from the Gang, and `env` adds to its."""
+    """One kind of member. It takes what it does not set from the Gang, and adds to its `env`."""
 
     name: str
     replicas: int | str = 1
@@ -59,7 +59,7 @@ class Gang(Container):
         _prepare_workflow()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Gang":
-        """Hera copies a template into the workflow of each step or task that names it."""
+        """Copies the template, as Hera does for the workflow of each step or task that names it."""
         _prepare_workflow()
         duplicate = copy.copy(self)
         vars(duplicate).update(copy.deepcopy(vars(self), memo))
@@ -140,7 +140,7 @@ class Gang(Container):
 
 
 def _check_body(body: dict[str, Any]) -> None:
-    """What the plugin would refuse. It checks the tags once Argo has filled them in."""
+    """Refuses now what the plugin would refuse later. Tags are left for the plugin to check."""
     if "topology" in body:
         plugin_step.topology_annotation(body["topology"])
     try:

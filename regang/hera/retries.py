@@ -1,4 +1,4 @@
-"""The retry strategy that regang serves."""
+"""Builds the retry strategy that retries only the infrastructure's failures."""
 
 from typing import Annotated
 
@@ -27,7 +27,7 @@ def retry_on_infrastructure(limit: int | str = 3, backoff: Backoff | None = None
 
 
 def _check_backoff(backoff: Backoff) -> None:
-    """Argo reads a backoff only after a failure, and a wrong one then costs the retry."""
+    """Refuses a wrong backoff, which Argo would notice only when it should retry."""
     if not isinstance(backoff, Backoff) or not backoff.duration:
         raise ValueError('backoff: give a Backoff with a duration, as in Backoff(duration="30s")')
     for field in ("duration", "max_duration", "cap"):

@@ -1,4 +1,4 @@
-"""Keeps one workflow's plugin bodies from drawing warnings.
+"""Makes Hera write out a Gang's plugin body whole, and without warnings.
 
 Hera's model of a plugin has no fields, so it drops a body. A plain dict in its place is written
 out whole, but pydantic warns of the wrong type. Only a workflow with a Gang is changed.
@@ -19,6 +19,7 @@ _SENDERS = ("create", "lint", "update", "async_create", "async_lint", "async_upd
 
 
 def keep_quiet(workflow: Workflow) -> None:
+    """Replaces this workflow's methods for building and sending with ones that keep the body."""
     methods: dict[str, Callable[..., Any]] = {"build": _build} | {
         name: _sender(getattr(type(workflow), name)) for name in _SENDERS if hasattr(workflow, name)
     }
@@ -36,7 +37,7 @@ def _build(workflow: Workflow) -> Any:
 
 
 def _get_as_workflow(template: WorkflowTemplate, generate_name: str | None) -> Workflow:
-    """`create_as_workflow` goes through `from_dict`, which drops the body."""
+    """Replaces Hera's method, which goes through `from_dict` and so drops the body."""
     workflow = WorkflowTemplate._get_as_workflow(template, generate_name)
     workflow.templates = list(template._build_templates() or ())
     keep_quiet(workflow)
@@ -62,7 +63,7 @@ def _quiet_kind(kind: type[BaseModel]) -> type[BaseModel]:
 
 
 def _sender(send: Callable[..., Any]) -> Callable[..., Any]:
-    """Hera wraps the built workflow in a request, which its service then serialises."""
+    """Wraps a method such as `create`, so that its request is serialised without warnings."""
 
     def now(workflow: Workflow, *args: Any, **kwargs: Any) -> Any:
         with _quiet_service(workflow):
@@ -86,12 +87,14 @@ def _quiet_service(workflow: Any) -> Iterator[None]:
 
 
 class _QuietService:
+    """Wraps Hera's service, so that it serialises requests without warnings."""
+
     def __init__(self, service: object) -> None:
         self._service = service
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Hera asserts its service's type."""
+        """Returns the wrapped service's class, since Hera asserts its service's type."""
         return self._service.__class__
 
     def __getattr__(self, name: str) -> Any:

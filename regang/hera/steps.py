@@ -1,4 +1,4 @@
-"""A gang of ordinary Argo steps, from a Python function."""
+"""Turns a Python function into a gang of ordinary Argo steps."""
 
 import contextvars
 import copy
@@ -135,7 +135,7 @@ def _check_metadata(script: dict[str, Any], ours: dict[str, str]) -> None:
 
 
 def _one_voice(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A pod's processes share its output files, so only the first may write what it returned."""
+    """Lets only rank 0 return a value, since a pod's processes share its output files."""
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -148,7 +148,7 @@ def _one_voice(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _WithResult:
-    """A DAG has no result, so rank 0's travels as a parameter."""
+    """Reads `result` from a parameter that holds rank 0's, since a DAG has no result of its own."""
 
     @property
     def result(self: Any) -> str:
@@ -158,16 +158,16 @@ class _WithResult:
 
 
 class _Step(_WithResult, Step):
-    pass
+    """A step that runs a gang."""
 
 
 class _Task(_WithResult, Task):
-    pass
+    """A DAG's task that runs a gang."""
 
 
 @dataclass(kw_only=True)
 class _Whole(TemplateMixin, CallableTemplateMixin):
-    """The DAG, and not Steps, which would turn a member's Error into Failed."""
+    """The DAG around a gang's members. Steps would turn a member's Error into Failed."""
 
     script: Script
     size: str
@@ -175,7 +175,7 @@ class _Whole(TemplateMixin, CallableTemplateMixin):
 
     @property
     def source(self) -> object:
-        """From this, Hera works out the arguments of a loop."""
+        """Returns the function, from which Hera works out the arguments of a loop."""
         return self.script.source
 
     def add(self, *args: Any, **kwargs: Any) -> Any:
@@ -190,7 +190,7 @@ class _Whole(TemplateMixin, CallableTemplateMixin):
         return node
 
     def _within(self, workflow: Workflow) -> "_Whole":
-        """The workflow's own copy, added on first use."""
+        """Returns the workflow's own copy of this template, adding it on first use."""
         present = {getattr(each, "name", None): each for each in workflow.templates}
         if isinstance(found := present.get(self.name), _Whole) and found._same_as(self):
             return found
@@ -209,7 +209,7 @@ class _Whole(TemplateMixin, CallableTemplateMixin):
         )
 
     def built_script(self) -> models.Template:
-        """A fresh copy, since building appends to the Script's own lists."""
+        """Builds a fresh copy of the script, since building appends to the Script's own lists."""
         return copy.deepcopy(self.script)._dispatch_hooks()._build_template()
 
     def _build_persistent_volume_claims(self) -> list[models.PersistentVolumeClaim] | None:
@@ -252,6 +252,8 @@ class _Whole(TemplateMixin, CallableTemplateMixin):
 
 @dataclass
 class _Member:
+    """The template of rank 0, or of the other members."""
+
     whole: _Whole
     first: bool
 
@@ -278,7 +280,7 @@ class _Member:
             "outputs": script.outputs if self.first else None,
             # While regang is down the members then wait, and do not start without their ranks.
             "scheduler_name": script.scheduler_name or names.SCHEDULER,
-            # Or a workflow-wide strategy would retry one member without the others.
+            # Without this, a workflow-wide strategy would retry one member alone.
             "retry_strategy": models.RetryStrategy(limit=models.IntOrString(0)),
         }
         return script.model_copy(update=changes)

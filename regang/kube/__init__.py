@@ -1,1 +1,1 @@
-"""Kubernetes as regang sees it: slim objects, an async client and a list+watch cache."""
+"""A small Kubernetes library: partial objects, an async client and a list-and-watch cache."""

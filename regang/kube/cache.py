@@ -1,4 +1,4 @@
-"""A local copy of one kind of object, kept current by list and watch."""
+"""Keeps a local copy of one kind of object current, like client-go's informer."""
 
 import asyncio
 import contextlib
@@ -27,22 +27,31 @@ _EVENTS_PER_TURN = 64
 
 
 class _Event(msgspec.Struct, Generic[T], gc=False):
+    """One line of a watch, with its object decoded."""
+
     type: str
     object: T
 
 
 class _RawEvent(msgspec.Struct):
+    """One line of a watch, with its object left as bytes."""
+
     type: str
     object: msgspec.Raw
 
 
 class _Failure(msgspec.Struct):
+    """The Status in a watch's ERROR event."""
+
     code: int = 500
     message: str = ""
 
 
 class Cache(Generic[T]):
-    """A kind that is not installed reads as empty, and is picked up when it appears."""
+    """Holds every object under one API path, and tells subscribers of each change.
+
+    A kind that is not installed reads as empty, and is picked up when it appears.
+    """
 
     def __init__(self, client: Client, path: str, into: type[T], *, params: Params = None) -> None:
         self.items: dict[Key, T] = {}
@@ -85,6 +94,7 @@ class Cache(Generic[T]):
                 await self._listed.wait_for(lambda: self._listed_at >= since)
 
     async def run(self) -> None:
+        """Lists and watches until it is cancelled."""
         failures = 0
         while True:
             try:
@@ -175,7 +185,7 @@ class Cache(Generic[T]):
         return event.type, self._store_raw(event.object)
 
     def _store_raw(self, raw: msgspec.Raw) -> Object:
-        """An object that cannot be read keeps its last good version, and stops nothing."""
+        """Decodes and stores an object. One that cannot be read keeps its last good version."""
         try:
             item = self._objects.decode(raw)
         except msgspec.DecodeError as error:

@@ -30,16 +30,22 @@ _PAGE = "500"
 
 
 class ListMeta(PartialStruct):
+    """The metadata of a list."""
+
     resource_version: str = ""
     continue_: str = msgspec.field(default="", name="continue")
 
 
 class Page(PartialStruct):
+    """One page of a list, with its items not yet decoded."""
+
     metadata: ListMeta = msgspec.field(default_factory=ListMeta)
     items: list[msgspec.Raw] | None = None
 
 
 class _Bearer:
+    """Caches the authentication headers, and reads them again when they are old or refused."""
+
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._headers: Headers = []
@@ -66,7 +72,10 @@ def _time_limit(seconds: float) -> aiohttp.ClientTimeout:
 
 
 class _FencedBody(aiohttp.BytesPayload):
-    """Checks again at the last moment, since connecting may have taken any length of time."""
+    """A request body that runs the write check again just before it is sent.
+
+    Connecting may have taken any length of time since the first check.
+    """
 
     def __init__(self, content: bytes, check: Callable[[], None]) -> None:
         super().__init__(content)
@@ -78,6 +87,8 @@ class _FencedBody(aiohttp.BytesPayload):
 
 
 class Client:
+    """Sends requests to the API server. A request that fails raises ApiError."""
+
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._bearer = _Bearer(credentials)
@@ -96,7 +107,7 @@ class Client:
         await self._session.close()
 
     def fenced(self, check: Callable[[], None]) -> Self:
-        """The same connections, but `check` may refuse each write by raising."""
+        """Returns a client on the same connections, whose writes `check` may refuse by raising."""
         fenced = copy.copy(self)
         fenced._before_write = check
         return fenced
@@ -123,6 +134,7 @@ class Client:
         return msgspec.json.decode(reply, type=into)
 
     async def find(self, path: str, into: type[T]) -> T | None:
+        """Gets an object, or returns None if it does not exist."""
         with ignore_status(404):
             return await self.get(path, into)
         return None
@@ -157,7 +169,7 @@ class Client:
     async def stream(
         self, path: str, *, params: Params, silence: float
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The chunks of a long reply, which fails once it has been silent for too long."""
+        """Yields the chunks of a long reply, and fails after `silence` seconds without one."""
         limit = aiohttp.ClientTimeout(connect=_TIMEOUT, sock_read=silence)
         async with self._open("GET", path, None, params, JSON, limit) as reply:
             yield reply.content.iter_any()
@@ -200,7 +212,7 @@ class Client:
 
 
 class ignore_status:
-    """Like contextlib.suppress, for API errors with these statuses."""
+    """Suppresses API errors with these HTTP statuses, like contextlib.suppress."""
 
     def __init__(self, *statuses: int) -> None:
         self._statuses = statuses

@@ -1,4 +1,4 @@
-"""Where the API server is and who we are, from a kubeconfig or the pod's service account."""
+"""Loads the API server's address and our identity, from a kubeconfig or a service account."""
 
 import contextlib
 import os
@@ -20,10 +20,12 @@ _UNREADABLE = (config.ConfigException, OSError, TypeError, ValueError)
 
 
 class CredentialsError(Exception):
-    pass
+    """Raised when no usable credentials can be loaded."""
 
 
 class Credentials:
+    """The address, TLS settings and authentication headers for one cluster."""
+
     def __init__(self, file: str | None, context: str | None) -> None:
         self._file = file
         self._context = chosen = kubeconfigs.read(file, context)
@@ -38,7 +40,10 @@ class Credentials:
         self._impersonation = _impersonation(chosen.user) if chosen else []
 
     def headers(self, *, refused: bool = False) -> Headers:
-        """May block: it rereads a rotated token, or reruns an expired exec plugin."""
+        """Returns the authentication headers.
+
+        It may block, to read a token or run an exec plugin.
+        """
         if refused:
             # The library rereads a kubeconfig's tokenFile never, and a pod's token once a minute.
             with contextlib.suppress(*_UNREADABLE):
@@ -47,7 +52,7 @@ class Credentials:
         return ([("Authorization", token.strip())] if token else []) + self._impersonation
 
     def _reread(self) -> None:
-        """Keeps to the same context and server, so that no other cluster's token is sent here."""
+        """Loads the token again, unless the context now names another cluster's server."""
         chosen = self._context and kubeconfigs.read(self._file, self._context.name)
         found = _configure(chosen)
         if found.host == self._found.host:
@@ -55,7 +60,7 @@ class Credentials:
 
 
 def load(kubeconfig: str | None = None, context: str | None = None) -> Credentials:
-    """Takes the given file, else $KUBECONFIG, else ~/.kube/config.
+    """Loads credentials from the given file, else $KUBECONFIG, else ~/.kube/config.
 
     If that yields no context, it takes the pod's service account.
     """

@@ -1,4 +1,4 @@
-"""How a request to the API server fails."""
+"""Defines the error that a failed request to the API server raises."""
 
 import msgspec
 
@@ -6,11 +6,16 @@ from regang.kube.meta import PartialStruct
 
 
 class _Status(PartialStruct):
+    """The body of the API server's error reply."""
+
     message: str = ""
 
 
 class ApiError(Exception):
-    """`status` is the HTTP code, or 0 if no answer came: the request may yet have been applied."""
+    """A request to the API server has failed.
+
+    `status` is the HTTP code, or 0 if no answer came: the request may yet have been applied.
+    """
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -27,4 +32,5 @@ class ApiError(Exception):
 
     @property
     def transient(self) -> bool:
+        """Returns whether the same request might succeed later."""
         return self.status in (0, 401, 408, 429) or self.status >= 500

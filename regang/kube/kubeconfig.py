@@ -17,6 +17,8 @@ _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "to
 
 
 class _Entry(msgspec.Struct):
+    """One named cluster, context or user."""
+
     name: str = ""
     cluster: Fields | None = None
     context: Fields | None = None
@@ -24,6 +26,8 @@ class _Entry(msgspec.Struct):
 
 
 class _File(msgspec.Struct, rename="kebab"):
+    """One kubeconfig file."""
+
     current_context: str | None = None
     clusters: list[_Entry] | None = None
     contexts: list[_Entry] | None = None
@@ -78,7 +82,10 @@ def _impersonating(user: Fields) -> Fields:
 
 
 def _load(explicit: str | None) -> dict[Path, _File]:
-    """An explicit file must exist. Those in $KUBECONFIG, and the default one, need not."""
+    """Reads the kubeconfig files, in kubectl's order.
+
+    An explicit file must exist. Those in $KUBECONFIG, and the default one, need not.
+    """
     if explicit:
         paths = [Path(explicit)]
     else:

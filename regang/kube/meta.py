@@ -1,4 +1,4 @@
-"""What all objects share. Structs hold only the fields that we read."""
+"""Defines what all Kubernetes objects share. Our structs hold only the fields that we read."""
 
 from datetime import UTC, datetime
 
@@ -8,10 +8,15 @@ Key = tuple[str, str]
 
 
 class PartialStruct(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
-    """Decoded JSON holds no cycles, so the garbage collector need not track it."""
+    """The base of structs that decode some of an object's fields and skip the rest.
+
+    Decoded JSON holds no cycles, so the garbage collector need not track it.
+    """
 
 
 class Owner(PartialStruct):
+    """An entry of `ownerReferences`."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -20,6 +25,8 @@ class Owner(PartialStruct):
 
 
 class Meta(PartialStruct):
+    """An object's `metadata`."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -35,6 +42,8 @@ class Meta(PartialStruct):
 
 
 class Object(PartialStruct):
+    """Any Kubernetes object, of which only the metadata is read."""
+
     metadata: Meta = msgspec.field(default_factory=Meta)
 
     @property
@@ -46,6 +55,8 @@ class Object(PartialStruct):
 
 
 class Condition(PartialStruct):
+    """An entry of `status.conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -54,9 +65,10 @@ class Condition(PartialStruct):
 
 
 def epoch(stamp: str) -> float:
+    """Converts a Kubernetes timestamp to seconds since 1970."""
     return datetime.fromisoformat(stamp).timestamp()
 
 
 def timestamp(seconds: float) -> str:
-    """Kubernetes' format, in which later times also sort later as text."""
+    """Formats a time as Kubernetes does. Later times also sort later as text."""
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

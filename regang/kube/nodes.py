@@ -1,4 +1,4 @@
-"""Nodes."""
+"""The fields of a Node that regang reads."""
 
 import msgspec
 
@@ -7,7 +7,7 @@ from regang.kube.podspec import Quantities
 
 
 class Taint(PartialStruct):
-    """All of a taint's fields, since a patch must write the other taints back whole."""
+    """A taint with all its fields, since a patch must write the other taints back whole."""
 
     key: str = ""
     value: str = ""
@@ -16,12 +16,16 @@ class Taint(PartialStruct):
 
 
 class NodeSpec(PartialStruct):
+    """A node's spec."""
+
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
     provider_id: str = msgspec.field(default="", name="providerID")
 
 
 class NodeInfo(PartialStruct):
+    """The software that a node runs, as its kubelet reports it."""
+
     boot_id: str = msgspec.field(default="", name="bootID")
     kernel_version: str = ""
     kubelet_version: str = ""
@@ -29,6 +33,8 @@ class NodeInfo(PartialStruct):
 
 
 class NodeStatus(PartialStruct):
+    """A node's status."""
+
     capacity: Quantities = {}
     allocatable: Quantities = {}
     conditions: tuple[Condition, ...] = ()
@@ -36,6 +42,8 @@ class NodeStatus(PartialStruct):
 
 
 class Node(Object):
+    """A Kubernetes node."""
+
     spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
     status: NodeStatus = msgspec.field(default_factory=NodeStatus)
 
@@ -43,4 +51,5 @@ class Node(Object):
         return next((each for each in self.status.conditions if each.type == kind), None)
 
     def advertises(self, resource: str) -> bool:
+        """Returns whether the node has any of this resource to allocate."""
         return str(self.status.allocatable.get(resource, 0)) != "0"

@@ -1,4 +1,4 @@
-"""Pods and their statuses."""
+"""The fields of a Pod and its status that regang reads."""
 
 from typing import Any
 
@@ -9,15 +9,21 @@ from regang.kube.podspec import Container, PodSpec, Quantities, Resources
 
 
 class Waiting(PartialStruct):
+    """The state of a container that has yet to start."""
+
     reason: str = ""
     message: str = ""
 
 
 class Running(PartialStruct):
+    """The state of a container that runs."""
+
     started_at: str | None = None
 
 
 class Terminated(PartialStruct):
+    """The state of a container that has ended."""
+
     exit_code: int = 0
     reason: str = ""
     message: str = ""
@@ -26,21 +32,29 @@ class Terminated(PartialStruct):
 
 
 class ContainerState(PartialStruct):
+    """A container's state. At most one field is set."""
+
     waiting: Waiting | None = None
     running: Running | None = None
     terminated: Terminated | None = None
 
 
 class DeviceHealth(PartialStruct):
+    """The health of one device, as its plugin reports it."""
+
     health: str = ""
 
 
 class AllocatedDevices(PartialStruct):
+    """The devices that a container was given for one resource."""
+
     name: str = ""
     resources: tuple[DeviceHealth, ...] = ()
 
 
 class ContainerStatus(PartialStruct):
+    """The kubelet's report on one container."""
+
     name: str = ""
     image: str = ""
     state: ContainerState = msgspec.field(default_factory=ContainerState)
@@ -51,6 +65,8 @@ class ContainerStatus(PartialStruct):
 
 
 class PodStatus(PartialStruct):
+    """A pod's status."""
+
     phase: str = ""
     reason: str = ""
     message: str = ""
@@ -64,6 +80,8 @@ class PodStatus(PartialStruct):
 
 
 class Pod(Object):
+    """A Kubernetes pod."""
+
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
 
@@ -77,7 +95,7 @@ class Pod(Object):
 
     @property
     def deleted_at(self) -> float | None:
-        """When the pod's deletion was asked for, which is when its containers get SIGTERM."""
+        """Returns when the deletion was asked for, which is when the containers get SIGTERM."""
         meta = self.metadata
         if meta.deletion_timestamp is None:
             return None
@@ -87,23 +105,24 @@ class Pod(Object):
         return next((each for each in self.status.conditions if each.type == kind), None)
 
     def devices(self) -> list[str]:
-        """The devices that any container asks for, such as nvidia.com/gpu."""
+        """Returns the devices that any container asks for, such as nvidia.com/gpu."""
         containers = self.spec.containers + self.spec.init_containers
         return list(dict.fromkeys(name for each in containers for name in devices_of(each)))
 
 
 def failed_unbound(reason: str, message: str) -> dict[str, Any]:
-    """The status, as a strategic patch, that ends a pod which has no kubelet to do so."""
+    """Builds the strategic patch that fails a pod which has no kubelet to do so."""
     # Karpenter keeps a node for any unbound pod that reads Unschedulable, whatever its phase.
     unwanted = {"type": "PodScheduled", "status": "False", "reason": reason}
     return {"phase": "Failed", "reason": reason, "message": message, "conditions": [unwanted]}
 
 
 def is_device(resource: str) -> bool:
-    """Kubernetes' test for an extended resource."""
+    """Returns whether this is an extended resource, by Kubernetes' own test."""
     return "/" in resource and "kubernetes.io/" not in resource
 
 
 def devices_of(container: Container) -> list[str]:
+    """Returns the extended resources that a container asks for."""
     asked = container.resources.limits | container.resources.requests
     return [name for name, count in asked.items() if is_device(name) and str(count) != "0"]

@@ -10,21 +10,29 @@ Quantities = dict[str, str | int | float]
 
 
 class Resources(PartialStruct):
+    """The requests and limits of a container or a pod."""
+
     requests: Quantities = {}
     limits: Quantities = {}
 
 
 class Port(PartialStruct):
+    """A container's port, which matters here if it takes one on the host."""
+
     host_port: int = 0
     host_ip: str = msgspec.field(default="", name="hostIP")
     protocol: str = "TCP"
 
 
 class RestartRule(PartialStruct):
+    """One of a container's `restartPolicyRules`."""
+
     action: str = "Restart"
 
 
 class Container(PartialStruct):
+    """A container or an init container."""
+
     name: str = ""
     resources: Resources = msgspec.field(default_factory=Resources)
     ports: tuple[Port, ...] = ()
@@ -33,6 +41,8 @@ class Container(PartialStruct):
 
 
 class Toleration(PartialStruct):
+    """A pod's toleration of a taint."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -47,15 +57,21 @@ class Toleration(PartialStruct):
 
 
 class NodeSelectorTerm(PartialStruct):
+    """Requirements that a node must all meet."""
+
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
 
 class NodeSelector(PartialStruct):
+    """Terms of which a node must meet at least one."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
 class PreferredNodes(PartialStruct):
+    """A weighted term of preferred node affinity."""
+
     weight: int = 0
     preference: NodeSelectorTerm = msgspec.field(default_factory=NodeSelectorTerm)
 
@@ -65,11 +81,15 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(PartialStruct):
+    """The nodes that a pod requires or prefers."""
+
     required: NodeSelector | None = msgspec.field(default=None, name=_REQUIRED)
     preferred: tuple[PreferredNodes, ...] = msgspec.field(default=(), name=_PREFERRED)
 
 
 class PodAffinityTerm(PartialStruct):
+    """Selects the pods to be near to or away from, and the topology that defines near."""
+
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
     namespace_selector: LabelSelector | None = None
@@ -77,22 +97,30 @@ class PodAffinityTerm(PartialStruct):
 
 
 class PreferredPods(PartialStruct):
+    """A weighted term of preferred pod affinity or anti-affinity."""
+
     weight: int = 0
     pod_affinity_term: PodAffinityTerm = msgspec.field(default_factory=PodAffinityTerm)
 
 
 class PodAffinity(PartialStruct):
+    """A pod's affinity or anti-affinity to other pods."""
+
     required: tuple[PodAffinityTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
     preferred: tuple[PreferredPods, ...] = msgspec.field(default=(), name=_PREFERRED)
 
 
 class Affinity(PartialStruct):
+    """All three kinds of a pod's affinity."""
+
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
 class Spread(PartialStruct):
+    """A topology spread constraint."""
+
     max_skew: int = 1
     topology_key: str = ""
     when_unsatisfiable: str = ""
@@ -104,14 +132,20 @@ class Spread(PartialStruct):
 
 
 class Named(PartialStruct):
+    """A list entry of which only the name is read."""
+
     name: str = ""
 
 
 class ClaimSource(PartialStruct):
+    """The PersistentVolumeClaim behind a volume."""
+
     claim_name: str = ""
 
 
 class Volume(PartialStruct):
+    """One of a pod's volumes."""
+
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: PartialStruct | None = None
@@ -126,6 +160,8 @@ class Volume(PartialStruct):
 
 
 class PodSpec(PartialStruct):
+    """A pod's spec."""
+
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int = 0

@@ -26,5 +26,5 @@ def _from_environment(server: str) -> str | None:
 
 
 def _variable(name: str) -> str:
-    """Go prefers the upper-case name, and Python's libraries the lower-case one."""
+    """Reads a proxy variable. Like Go, and unlike Python, it prefers the upper-case name."""
     return os.environ.get(name.upper()) or os.environ.get(name, "")

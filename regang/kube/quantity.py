@@ -1,4 +1,4 @@
-"""Resource quantities as integers."""
+"""Converts resource quantities to integers."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ _LARGEST = 2**62
 
 @functools.lru_cache(maxsize=16384)
 def amount(resource: str, quantity: str | int | float) -> int:
-    """Millicores of cpu, or whole units of anything else: rounded up, and within an int64."""
+    """Returns millicores of cpu, or whole units of anything else, rounded up to fit an int64."""
     # Importing any part of the package takes 0.3 s, which `regang --help` cannot spare.
     from kubernetes.utils.quantity import parse_quantity
 

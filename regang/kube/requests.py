@@ -1,4 +1,4 @@
-"""What a pod costs its node, counted as kube-scheduler and the kubelet count it."""
+"""Counts what a pod takes from its node, as kube-scheduler and the kubelet do."""
 
 from collections import Counter
 
@@ -14,11 +14,12 @@ LARGEST = 2**52
 
 
 def is_sidecar(init_container: Container) -> bool:
+    """Returns whether an init container keeps running beside the main ones."""
     return init_container.restart_policy == "Always"
 
 
 def stored(resource: str, quantity: str | int | float) -> int:
-    """The API server has checked its form, so one that cannot be read is only too large."""
+    """Converts a quantity that the API server has accepted. One too large to read gives LARGEST."""
     try:
         return amount(resource, quantity)
     except ValueError:
@@ -26,10 +27,12 @@ def stored(resource: str, quantity: str | int | float) -> int:
 
 
 def amounts(quantities: Quantities | None) -> Counter[str]:
+    """Converts each of these quantities to an integer."""
     return Counter({name: stored(name, value) for name, value in (quantities or {}).items()})
 
 
 def requests_of(pod: Pod) -> Requests:
+    """Returns the pod's total requests, with its init containers, overhead and any resize."""
     spec, status = pod.spec, pod.status
     resize = pod.condition("PodResizePending")
     infeasible = resize is not None and resize.reason == "Infeasible"

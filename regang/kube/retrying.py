@@ -1,4 +1,4 @@
-"""For a request that no later reconcile would make good, such as a webhook's."""
+"""Retries requests that no later reconcile would repeat, such as a webhook's."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast

@@ -1,4 +1,4 @@
-"""Label selectors."""
+"""Evaluates label selectors."""
 
 from collections.abc import Mapping
 
@@ -6,12 +6,14 @@ from regang.kube.meta import PartialStruct
 
 
 class Requirement(PartialStruct):
+    """One entry of `matchExpressions`."""
+
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
 
     def admits(self, value: str | None) -> bool:
-        """Whether a label's value, None if it is absent, meets the requirement."""
+        """Returns whether a label's value, None if it is absent, meets the requirement."""
         match self.operator:
             case "In":
                 return value in self.values
@@ -37,6 +39,8 @@ class Requirement(PartialStruct):
 
 
 class LabelSelector(PartialStruct):
+    """A label selector. An empty one matches everything."""
+
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
 

@@ -84,7 +84,7 @@ class RetryPredictor:
         return Outcome.UNSURE
 
     async def _workflow(self, key: Key, age: float) -> Workflow | None:
-        """A storm of rejections in one workflow shares one request."""
+        """Fetches a Workflow, sharing one request among failures that are up to `age` s apart."""
         began, fetch = self._fetches.get(key, (0.0, None))
         if fetch is None or (
             fetch.done() and (fetch.exception() or time.monotonic() - began > age)

@@ -38,6 +38,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: How regang treats failures across the cluster.
             properties:
               mode:
                 description: Observe records verdicts, node health and what regang would have done, but
@@ -47,6 +48,8 @@ spec:
                 - Observe
                 type: string
               namespaceSelector:
+                description: A label selector for the namespaces that regang looks at. If unset, it looks
+                  at all.
                 properties:
                   matchLabels:
                     description: Labels that a namespace must have.
@@ -57,6 +60,7 @@ spec:
                   matchExpressions:
                     description: Further tests that its labels must pass.
                     items:
+                      description: One test of a label.
                       properties:
                         key:
                           description: The label's key.
@@ -81,11 +85,10 @@ spec:
                       type: object
                     type: array
                 type: object
-                description: A label selector for the namespaces that regang looks at. If unset, it looks
-                  at all.
               rules:
                 description: Your own rules, which are tried in order before the built-in ones.
                 items:
+                  description: An operator's own rule for classifying a failure.
                   properties:
                     name:
                       description: The name that verdicts and metrics show, as a DNS label.
@@ -138,6 +141,7 @@ spec:
                 maxItems: 100
                 type: array
               quarantine:
+                description: How nodes that fail pods are kept out of use.
                 properties:
                   enabled:
                     description: If false, only `regang quarantine` taints a node.
@@ -168,8 +172,8 @@ spec:
                     maxItems: 100
                     type: array
                 type: object
-                description: How nodes that fail pods are kept out of use.
               reservations:
+                description: How long room is kept idle for gangs.
                 properties:
                   enabled:
                     description: If false, no room is kept for any gang.
@@ -189,8 +193,9 @@ spec:
                     pattern: ^([0-9]{1,6}[hms]){1,3}$
                     type: string
                 type: object
-                description: How long room is kept idle for gangs.
               defaultRetry:
+                description: Retries after infrastructure failures, for steps that have no retry strategy.
+                  Off if unset.
                 properties:
                   limit:
                     description: The most times that each step runs again.
@@ -204,8 +209,6 @@ spec:
                 required:
                 - limit
                 type: object
-                description: Retries after infrastructure failures, for steps that have no retry strategy.
-                  Off if unset.
               deadNodeTimeout:
                 pattern: ^([0-9]{1,6}[hms]){1,3}$
                 type: string
@@ -214,6 +217,7 @@ spec:
                   tainted out-of-service.
             type: object
           status:
+            description: Whether regang accepted the policy, and which one it is applying.
             properties:
               observedGeneration:
                 type: integer

@@ -44,6 +44,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: The members of a gang, and the limits on its run.
             properties:
               replicas:
                 description: The number of members, up to 4,096.
@@ -54,6 +55,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               roles:
                 items:
+                  description: One kind of member, such as a launcher or a worker.
                   properties:
                     name:
                       description: The role's name, as a DNS label.
@@ -93,6 +95,7 @@ spec:
                 description: End as Failed this long after the members got their nodes.
                 x-kubernetes-int-or-string: true
               topology:
+                description: Keeps the members together, as in one rack. Set either `required` or `preferred`.
                 properties:
                   required:
                     maxLength: 317
@@ -106,14 +109,15 @@ spec:
                     description: A node label. The members get nodes with the same value for it if they
                       fit there.
                 type: object
-                description: Keeps the members together, as in one rack. Set either `required` or `preferred`.
             type: object
             x-kubernetes-validations:
             - message: a Gang's spec cannot be changed
               rule: self == oldSelf
           status:
+            description: How far a gang has come, and how it ended.
             properties:
               phase:
+                description: The gang's phase. It becomes final only once no member runs.
                 enum: &id001
                 - Pending
                 - Scheduling
@@ -122,7 +126,6 @@ spec:
                 - Failed
                 - Error
                 type: string
-                description: The gang's phase. It becomes final only once no member runs.
               message:
                 description: What the gang waits for, or how it ended.
                 type: string
@@ -152,9 +155,9 @@ spec:
                 type: string
                 description: When the gang ended.
               outcome:
+                description: The phase that follows once the last member has stopped.
                 enum: *id001
                 type: string
-                description: The phase that follows once the last member has stopped.
               cause:
                 description: The failure that came first.
                 properties:

@@ -1,4 +1,4 @@
-"""Is Argo there, of a release that regang knows, and ready for plugins?"""
+"""Checks that Argo is installed, is of a supported release, and is ready for plugins."""
 
 import re
 
@@ -20,12 +20,16 @@ _TRUE = ("1", "t", "T", "true", "True", "TRUE")
 
 
 class _Variable(PartialStruct):
+    """An environment variable of Argo's controller."""
+
     name: str = ""
     value: str = ""
     value_from: PartialStruct | None = None
 
 
 class _Container(PartialStruct):
+    """A container that may be Argo's controller."""
+
     image: str = ""
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
@@ -34,27 +38,38 @@ class _Container(PartialStruct):
 
 
 class _PodSpec(PartialStruct):
+    """The spec of a Deployment's pods."""
+
     service_account_name: str = "default"
     containers: tuple[_Container, ...] = ()
 
 
 class _Template(PartialStruct):
+    """A Deployment's pod template."""
+
     spec: _PodSpec = msgspec.field(default_factory=_PodSpec)
 
 
 class _Spec(PartialStruct):
+    """A Deployment's spec."""
+
     template: _Template = msgspec.field(default_factory=_Template)
 
 
 class _Deployment(Object):
+    """A Deployment that may run Argo's controller."""
+
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
 class _Served(PartialStruct):
+    """The resources that an API group serves."""
+
     resources: tuple[Named, ...] = ()
 
 
 async def argo(client: Client, plugin_namespaces: list[str]) -> list[Result]:
+    """Checks each of Argo's controllers. Plugin support is checked only if a namespace needs it."""
     served = await client.find(f"/apis/{resources.WORKFLOWS.api_version}", _Served)
     # Argo CD and Argo Events share the group.
     if served is None or Named(resources.WORKFLOWS.plural) not in served.resources:

@@ -1,4 +1,4 @@
-"""Is regang itself installed, alive and reachable?"""
+"""Checks that regang's controller is installed, alive and reachable."""
 
 import asyncio
 import time
@@ -17,33 +17,47 @@ _RENEWAL = 5.0
 
 
 class _Entry(PartialStruct):
+    """One webhook in the configuration."""
+
     name: str = ""
     failure_policy: str = ""
 
 
 class Webhooks(Object):
+    """regang's MutatingWebhookConfiguration."""
+
     webhooks: tuple[_Entry, ...] = ()
 
 
 class _Holding(PartialStruct):
+    """A Lease's spec."""
+
     holder_identity: str = ""
     renew_time: str | None = None
 
 
 class _Lease(Object):
+    """The Lease that the leader holds."""
+
     spec: _Holding = msgspec.field(default_factory=_Holding)
 
 
 class _Mode(PartialStruct):
+    """A policy's spec, of which only the mode is read."""
+
     mode: str = "Enforce"
 
 
 class _PolicyStatus(PartialStruct):
+    """A policy's status."""
+
     conditions: tuple[Condition, ...] = ()
     in_force: _Mode | None = None
 
 
 class _Policy(Object):
+    """The ClusterRetryPolicy, read loosely so that an invalid one can be reported."""
+
     spec: _Mode = msgspec.field(default_factory=_Mode)
     status: _PolicyStatus = msgspec.field(default_factory=_PolicyStatus)
 
@@ -53,6 +67,7 @@ class _Policy(Object):
 
 
 async def definitions(client: Client) -> list[Result]:
+    """Checks that regang's CRDs are served."""
     served = await client.find(f"/apis/{names.API_VERSION}", PartialStruct)
     if served is None:
         mend = "kubectl apply --server-side -f manifests/chart/crds/"
@@ -61,6 +76,7 @@ async def definitions(client: Client) -> list[Result]:
 
 
 async def leader(client: Client, installed: Installation) -> list[Result]:
+    """Checks that a replica holds the Lease and keeps renewing it."""
     namespace = installed.namespace
     path = resources.LEASES.path(namespace, names.LEASE)
     lease = await client.find(path, _Lease)
@@ -78,6 +94,7 @@ async def leader(client: Client, installed: Installation) -> list[Result]:
 
 
 async def webhook(client: Client, installed: Installation) -> list[Result]:
+    """Checks that the webhooks are registered, and that the API server can reach them."""
     namespace, path = installed.namespace, resources.WEBHOOK_CONFIGURATIONS.path("", names.WEBHOOKS)
     configuration = await client.find(path, Webhooks)
     if configuration is None:
@@ -98,6 +115,7 @@ async def webhook(client: Client, installed: Installation) -> list[Result]:
 
 
 async def policy(client: Client) -> list[Result]:
+    """Checks that the policy, if there is one, has been accepted."""
     stored = await client.find(resources.POLICIES.path("", names.POLICY), _Policy)
     if stored is None:
         return [Result("policy", "ok", "none, so the defaults apply: mode Enforce")]

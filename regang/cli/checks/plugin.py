@@ -1,4 +1,4 @@
-"""Can a namespace's workflows run the gang plugin?"""
+"""Checks that a namespace's workflows can run the gang plugin."""
 
 import json
 import shlex
@@ -22,11 +22,13 @@ _AGENT_RIGHTS = {
 
 
 class _Account(Object):
+    """A ServiceAccount."""
+
     secrets: tuple[Named, ...] = ()
 
     @property
     def token_secret(self) -> str:
-        """Where Argo looks, in its order."""
+        """Returns the name of the Secret that Argo would mount as this account's token."""
         if self.secrets:
             return self.secrets[0].name
         return self.metadata.annotations.get(_TOKEN_NAME) or self.default_token_secret
@@ -37,16 +39,20 @@ class _Account(Object):
 
 
 class _Secret(Object):
+    """A Secret that should hold a ServiceAccount's token."""
+
     type: str = ""
 
 
 async def enabled_in(client: Client, namespace: str) -> list[str]:
+    """Returns the namespaces that have the plugin's ConfigMap. An empty `namespace` means all."""
     named = {"fieldSelector": f"metadata.name={_PLUGIN}"}
     found = await client.list(resources.CONFIG_MAPS.path(namespace), Object, params=named)
     return [each.metadata.namespace for each in found]
 
 
 def not_enabled(namespace: str, installed: Installation) -> Result:
+    """Returns the result for a namespace, or a whole cluster, that lacks the plugin."""
     if namespace:
         detail = f"not enabled in {namespace}; only gangs in workflows need it"
         return Result("plugin", "warn", detail, installed.enable_plugin(namespace))
@@ -54,6 +60,7 @@ def not_enabled(namespace: str, installed: Installation) -> Result:
 
 
 async def plugin(client: Client, namespace: str, installed: Installation) -> list[Result]:
+    """Checks the plugin's ServiceAccount, its token, and the rights that gangs need."""
     check, mend = f"plugin/{namespace}", installed.restore_plugin(namespace)
     account = await client.find(_ACCOUNTS.path(namespace, _PLUGIN), _Account)
     if account is None:
@@ -71,7 +78,7 @@ async def plugin(client: Client, namespace: str, installed: Installation) -> lis
 
 
 async def agent(client: Client, namespace: str, name: str | None) -> list[Result]:
-    """Argo's agent runs as the workflow's ServiceAccount. With no `name`, any one will do."""
+    """Checks the ServiceAccount that Argo's agent runs as. With no `name`, any one will do."""
     check = f"agent/{namespace}"
     accounts = await client.list(_ACCOUNTS.path(namespace), _Account)
     wanted = [a for a in accounts if a.metadata.name == name or not (name or _is_plugins(a))]

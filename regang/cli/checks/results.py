@@ -1,4 +1,4 @@
-"""What a check finds, and the questions that several checks ask."""
+"""Defines a check's result, and the helpers that several checks share."""
 
 from collections.abc import Awaitable
 from typing import Literal
@@ -13,6 +13,8 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
 class Result(View):
+    """One line of `regang doctor`'s report."""
+
     check: str
     status: Literal["ok", "warn", "fail"]
     detail: str
@@ -20,7 +22,7 @@ class Result(View):
 
 
 async def guarded(check: str, work: Awaitable[list[Result]]) -> list[Result]:
-    """A check that the caller may not make is a warning, and stops no other."""
+    """Runs a check. If the caller lacks the rights for it, the result is a warning."""
     try:
         return await work
     except ApiError as error:
@@ -33,7 +35,10 @@ async def guarded(check: str, work: Awaitable[list[Result]]) -> list[Result]:
 async def account_may(
     client: Client, account: tuple[str, str], namespace: str, verb: str, resource: str
 ) -> bool:
-    """`account` is a namespace and a name; `resource` is as in `gangs.regang.io/status`."""
+    """Asks the API server whether a ServiceAccount has a right.
+
+    `account` is a namespace and a name; `resource` is as in `gangs.regang.io/status`.
+    """
     qualified, _, subresource = resource.partition("/")
     plural, _, group = qualified.partition(".")
     asked = {"verb": verb, "group": group, "resource": plural, "subresource": subresource}

@@ -1,4 +1,4 @@
-"""Every attempt of a workflow's steps: where it ran, whose fault it was, and what came next."""
+"""Lists the attempts at a workflow's steps: where each ran, why it failed, and what came next."""
 
 import re
 from collections import defaultdict
@@ -24,6 +24,8 @@ _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 
 class Attempt(View):
+    """One run of one step, as `regang explain` shows it."""
+
     step: str
     attempt: int | None
     """None if the step has no retry strategy."""
@@ -41,6 +43,8 @@ class Attempt(View):
 
 
 class Story:
+    """Joins a Workflow's nodes with its pods, Gangs and verdicts."""
+
     def __init__(
         self,
         workflow: Workflow,
@@ -66,7 +70,7 @@ class Story:
         for pod in pods:
             if owner := pod.owner("Gang"):
                 self._members[owner.uid].append(pod)
-        # Each opens with its step's name, in which a loop's item may put more colons.
+        # A message starts with "<step>: ", and a step's name may hold ": " too, so try each.
         self._told = {
             message[: colon.start()]: message[colon.end() :]
             for message in told
@@ -74,7 +78,7 @@ class Story:
         }
 
     def attempts(self) -> list[Attempt]:
-        """Steps in the order in which they began, each with its attempts together."""
+        """Returns the attempts, grouped by step, in the order in which the steps began."""
         leaves = [step for step in self._steps.values() if step.type in ("Pod", "Plugin")]
         found = [self._attempt(step) for step in leaves]
         began: dict[str, str] = {}
@@ -161,7 +165,7 @@ class Story:
         return f"Argo read it as {step.phase}, which the step's retry strategy did not retry"
 
     def _retries_around(self, step: NodeStatus) -> Iterator[tuple[NodeStatus, NodeStatus, int]]:
-        """Each attempt among the step and those around it, with its Retry and its number."""
+        """Yields each attempt at or around the step, with its Retry node and its number."""
         seen = set()
         level: NodeStatus | None = step
         while level and level.id not in seen:

@@ -1,4 +1,4 @@
-"""Nodes, as an operator wants to see them."""
+"""Summarises nodes for an operator."""
 
 from regang.api import health
 from regang.api.health import State, Strike
@@ -22,6 +22,8 @@ _SEVERITY = {"Quarantined": 0, "Suspect": 1, "Healthy": 2}
 
 
 class NodeView(View):
+    """One node's health and GPUs, as `regang nodes` lists it."""
+
     name: str
     health: State
     reason: str
@@ -44,12 +46,12 @@ class NodeView(View):
 
     @property
     def rank(self) -> tuple[int, bool, bool, str]:
-        """The worst sort first."""
+        """Returns a sort key that puts the worst nodes first."""
         return _SEVERITY[self.health], self.ready and not self.cordoned, not self.reason, self.name
 
 
 class Ticket(View):
-    """What a cloud's or a vendor's support will ask for."""
+    """The facts about a node that a cloud's or a vendor's support will ask for."""
 
     provider_id: str
     instance_type: str
@@ -62,6 +64,7 @@ class Ticket(View):
 
 
 def view(node: Node, in_use: int | None) -> NodeView:
+    """Summarises a node. `in_use` is the number of its GPUs that pods hold, if that is known."""
     record, signal, tainted = health.read(node), health.signal(node), health.is_tainted(node)
     state = record.state
     if tainted or (signal and signal.fatal):
@@ -96,6 +99,7 @@ def view(node: Node, in_use: int | None) -> NodeView:
 
 
 def ticket(node: Node) -> Ticket:
+    """Collects the facts for a support ticket."""
     info = node.status.node_info
     in_parts = ".".join(filter(None, (_label(node, part) for part in _DRIVER_PARTS)))
     return Ticket(

@@ -1,4 +1,4 @@
-"""Gangs, however they were declared, and what the waiting ones wait for."""
+"""Summarises gangs, however they were declared, and what the waiting ones wait for."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,6 +20,8 @@ _WAITING = ("Pending", "Scheduling")
 
 
 class GangView(View):
+    """One gang, as `regang gangs` lists it."""
+
     namespace: str
     name: str
     declared_by: str
@@ -37,14 +39,14 @@ class GangView(View):
 
 
 def concerns_us(pod: Pod) -> bool:
-    """A member of a gang, or a lone pod, such as a retry, that waits for our scheduler."""
+    """Returns whether our scheduler has this pod as a gang's member, or has yet to place it."""
     if pod.spec.scheduler_name != names.SCHEDULER:
         return False
     return pod.awaits_node or membership.gang_key(pod) is not None
 
 
 def blocker(pod: Pod) -> str:
-    """Why a pod has no node, in its scheduler's words."""
+    """Returns why a pod has no node, in its scheduler's words."""
     scheduled = pod.condition("PodScheduled")
     if scheduled and scheduled.message:
         return scheduled.message
@@ -54,7 +56,10 @@ def blocker(pod: Pod) -> str:
 
 
 def views(gangs: Iterable[StoredGang], pods: Iterable[Pod]) -> list[GangView]:
-    """The waiting ones lead, the oldest first. A gang of plain pods is gone once they finish."""
+    """Summarises every gang.
+
+    Those that wait come first, oldest first. A gang of plain pods is left out once they finish.
+    """
     owned: dict[str, list[Pod]] = defaultdict(list)
     plain: dict[membership.GangKey, list[Pod]] = defaultdict(list)
     for pod in filter(concerns_us, pods):
@@ -72,6 +77,7 @@ def views(gangs: Iterable[StoredGang], pods: Iterable[Pod]) -> list[GangView]:
 
 
 def of_gang(gang: StoredGang, members: Sequence[Pod]) -> GangView:
+    """Summarises a Gang object and its members."""
     owner, status = gang.owner("Workflow"), gang.read_status()
     blocked = _blocker_of(members) if status.phase in _WAITING else ""
     return GangView(

@@ -14,6 +14,8 @@ from regang.verdict import failed_at
 
 
 class RuleLoss(View):
+    """The pods and GPU time lost to one rule."""
+
     rule: str
     cause: str
     pods: int
@@ -21,6 +23,8 @@ class RuleLoss(View):
 
 
 class NodeLoss(View):
+    """The pods and GPU time lost on one node."""
+
     node: str
     pods: int
     gpu_hours: float
@@ -29,6 +33,8 @@ class NodeLoss(View):
 
 
 class Report(View):
+    """The totals that `regang audit` prints."""
+
     failed: int
     """Also those that are stuck, starting or ending."""
     infrastructure: int
@@ -46,6 +52,8 @@ class Report(View):
 
 
 class _Loss(msgspec.Struct, gc=False):
+    """What one failed pod cost."""
+
     pod: Pod
     verdict: Shown
     at: float | None
@@ -53,6 +61,7 @@ class _Loss(msgspec.Struct, gc=False):
 
 
 def report(verdicts: Iterable[tuple[Pod, Shown]], logs_not_read: int) -> Report:
+    """Adds up the failed pods by cause, by rule and by node."""
     losses = [_loss(pod, verdict) for pod, verdict in verdicts]
     ours = [loss for loss in losses if loss.verdict.cause == "infrastructure"]
     blamed = [loss for loss in ours if loss.verdict.node_at_fault]
@@ -79,7 +88,7 @@ def report(verdicts: Iterable[tuple[Pod, Shown]], logs_not_read: int) -> Report:
 
 
 def _loss(pod: Pod, verdict: Shown) -> _Loss:
-    """A pod holds its GPUs from the moment that its kubelet admits it."""
+    """Works out a pod's cost, counting from the moment at which its kubelet admitted it."""
     try:
         at, start = failed_at(pod), pod.status.start_time
         held = max(0.0, at - epoch(start)) if at and start else 0.0

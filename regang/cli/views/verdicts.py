@@ -1,4 +1,4 @@
-"""A pod's verdict, for showing."""
+"""Gives a pod's verdict in the form that the commands show."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -11,10 +11,12 @@ from regang.verdict import classify
 
 
 class View(msgspec.Struct, rename="camel"):
-    """Also the shape of `-o json`."""
+    """The base of all that a command shows. Its fields are also those of `-o json`."""
 
 
 class Shown(View):
+    """A verdict, as the commands show it."""
+
     cause: Literal["infrastructure", "user"]
     rule: str
     node_at_fault: bool | None
@@ -23,7 +25,7 @@ class Shown(View):
 
 
 class Unreadable(ValueError):
-    """A pod that no API server would have stored."""
+    """Raised for a pod that no API server would have stored."""
 
     def __init__(self, pod: Pod, cause: Exception) -> None:
         super().__init__(f"pod {pod.metadata.name or '(no name)'}: {cause}")
@@ -35,6 +37,7 @@ def judged(
     logs: Mapping[str, str] | None = None,
     events: Sequence[tuple[str, str]] = (),
 ) -> Shown | None:
+    """Classifies a pod by the built-in rules. Returns None if nothing is wrong with it."""
     try:
         verdict = classify(pod, now=now, logs=logs, events=events)
     except (ValueError, OverflowError) as error:
@@ -45,7 +48,7 @@ def judged(
 
 
 def recorded(pod: Pod) -> Shown | None:
-    """The controller's verdict, which had the operator's rules and the log to go by."""
+    """Returns the verdict that the controller stored, which also drew on the policy and the log."""
     stored = pod.metadata.annotations.get(names.VERDICT)
     if stored is None or pod.status.phase != "Failed":
         return None

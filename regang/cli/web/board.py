@@ -1,4 +1,4 @@
-"""What the dashboard shows, kept current as objects change."""
+"""Keeps what the dashboard shows current as objects change."""
 
 import heapq
 from collections import Counter
@@ -20,6 +20,8 @@ MAX_GANGS = 100
 
 
 class Failure(View):
+    """One recent failure on the dashboard."""
+
     at: str
     namespace: str
     pod: str
@@ -29,6 +31,8 @@ class Failure(View):
 
 
 class State(View):
+    """All that the page shows at one moment."""
+
     cluster: str
     nodes: list[fleet.NodeView]
     waiting_gangs: int
@@ -39,6 +43,8 @@ class State(View):
 
 
 class Board:
+    """Follows nodes, pods and Gangs, and builds the page's state from them."""
+
     def __init__(self, cluster: str, clock: Callable[[], float]) -> None:
         self.version = 0
         self._cluster = cluster
@@ -98,7 +104,7 @@ class Board:
 
     def _note_failure(self, pod: Pod) -> bool:
         now, known = self._clock(), self._failures.get(pod.metadata.uid)
-        # Being deleted is not what a pod that had already failed died of.
+        # A pod that had already failed keeps its verdict when it is deleted.
         kept = known.verdict if known and pod.metadata.deletion_timestamp else None
         verdict = verdicts.recorded(pod) or kept or verdicts.judged(pod, now)
         if verdict is None:

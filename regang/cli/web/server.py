@@ -27,7 +27,10 @@ _LOOPBACK_NAMES = ("127.0.0.1", "localhost")
 
 
 def application(board: Board, token: str, trouble: Callable[[], str | None]) -> web.Application:
-    """Everything lives under /`token`/. `trouble` says why the board may be stale, if it is."""
+    """Builds the dashboard's web application.
+
+    Everything lives under /`token`/. `trouble` says why the board may be stale, if it is.
+    """
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:

@@ -14,6 +14,8 @@ _REPLACEMENTS = 10
 
 
 class AgentPodReconciler:
+    """Deletes the failed agent pod of a workflow that has gangs, so that Argo makes a new one."""
+
     def __init__(self, leader: LeaderContext, workflows: WorkflowCache) -> None:
         self.queue: WorkQueue[Key] = WorkQueue("agents", self._reconcile)
         self._leader = leader

@@ -21,21 +21,24 @@ def pod_name(gang: Gang, rank: int) -> str:
 
 
 def creation_order(spec: GangSpec) -> list[int]:
-    """The first `quorum(spec)` of these are enough to start."""
+    """Returns the ranks in the order of creation. The first `quorum(spec)` are enough to start."""
     required = _required(spec)
     return sorted(range(spec.size), key=lambda rank: rank not in required)
 
 
 def quorum(spec: GangSpec) -> int:
+    """Returns how many members must exist before the gang can start."""
     return max(spec.minimum, len(_required(spec)))
 
 
 def _required(spec: GangSpec) -> set[int]:
-    """Rank 0 hosts the rendezvous."""
+    """Returns the ranks that a gang needs: 0, which hosts the rendezvous, and `succeedWhen`'s."""
     return {0, *spec.deciding_ranks}
 
 
 class PodBuilder:
+    """Builds the pod for each rank of one Gang."""
+
     def __init__(self, gang: Gang, spec: GangSpec) -> None:
         self._gang = gang
         self._spec = spec

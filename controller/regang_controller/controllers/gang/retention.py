@@ -11,6 +11,7 @@ _ARGOS_DELAY = 5.0
 
 
 def annotations(workflow: Workflow | None, labels: Mapping[str, str]) -> dict[str, str]:
+    """Returns the annotation that records the workflow's `podGC` on a member with these labels."""
     rule = workflow.running_spec.pod_gc if workflow else None
     if not rule or not rule.strategy:
         return {}
@@ -20,11 +21,12 @@ def annotations(workflow: Workflow | None, labels: Mapping[str, str]) -> dict[st
 
 
 def waits_for_workflow(pod: Pod) -> bool:
+    """Returns whether the member's deletion depends on how its workflow ends."""
     return pod.metadata.annotations.get(names.POD_GC, "").startswith("OnWorkflow")
 
 
 def delay(pod: Pod, succeeded: bool, workflow: Workflow | None) -> float | None:
-    """How long after its gang's or its workflow's end the member goes. None while it stays."""
+    """Returns how long the member outlasts its gang or workflow, or None while it must stay."""
     strategy, _, duration = pod.metadata.annotations.get(names.POD_GC, "").partition("/")
     due = {
         "OnPodCompletion": True,

@@ -1,4 +1,4 @@
-"""What ends a Gang from outside: its workflow, a deadline, or a later attempt. Pure."""
+"""Decides when a Gang is ended from outside: by its workflow, a deadline or a later attempt."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from regang_controller.controllers.gang.types import Gang
 
 
 class Termination(NamedTuple):
+    """When a Gang must end, in which phase, and why."""
+
     at: float
     outcome: Phase
     message: str
@@ -25,7 +27,7 @@ def earliest(
     workflow: Workflow | None,
     step_key: Iterable[Gang],
 ) -> Termination | None:
-    """It may lie in the future."""
+    """Returns the first termination that applies, which may lie in the future."""
     found = list(_of_its_own(gang, spec, status))
     if gang.owner("Workflow"):
         found += _of_the_workflow(gang, workflow)

@@ -1,4 +1,4 @@
-"""What a Workflow says about the end of a gang of steps, beyond what its pods show. Pure."""
+"""Finds the reasons to end a gang of steps that its Workflow shows and its pods do not."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from regang.kube.pods import Pod
 
 
 def may_be_retried(workflow: Workflow, pod: Pod, is_error: bool) -> bool:
+    """Returns False if the member's own retry strategy is spent or does not cover this failure."""
     node_name = pod.metadata.annotations[names.ARGO_NODE_NAME]
     path = node_names.levels(workflow.metadata.name, node_name)
     template = workflow.template_at(path) if path else None
@@ -27,13 +28,13 @@ def may_be_retried(workflow: Workflow, pod: Pod, is_error: bool) -> bool:
 
 
 def size_of(pod: Pod) -> int:
-    """0 where the label is missing, or is no size."""
+    """Returns the gang's size from a member's label, or 0 if that is missing or wrong."""
     size = rendezvous.number(pod.metadata.labels.get(names.GANG_SIZE)) or 0
     return size if size <= MAX_SIZE else 0
 
 
 def invalid_declaration(members: list[Pod], now: float) -> Cause | None:
-    """Why the gang's declaration is wrong: its size, or any other key under `regang.io/`."""
+    """Returns a failure if the gang's size, or any other key under `regang.io/`, is wrong."""
     # Our scheduler binds no pod with a mistake, so a later one does not end a gang that runs.
     unchecked = [
         pod
@@ -54,7 +55,7 @@ def invalid_declaration(members: list[Pod], now: float) -> Cause | None:
 
 
 def done_and_gone(workflow: Workflow | None, current: list[Pod]) -> int:
-    """How many members have succeeded, and whose pods are gone."""
+    """Counts the members that have succeeded and whose pods are gone."""
     if workflow is None:
         return 0
     meta = current[0].metadata
@@ -72,7 +73,7 @@ def done_and_gone(workflow: Workflow | None, current: list[Pod]) -> int:
 def failure_from_workflow(
     workflow: Workflow | None, sample: Pod, current: list[Pod], size: int, now: float
 ) -> Cause | None:
-    """A limit on pods that the gang cannot live with, or a member that Argo has given up on."""
+    """Returns a failure if `parallelism` is below the gang's size, or Argo has ended a member."""
     if workflow is None:
         return None
     label = sample.metadata.labels[names.GANG]
@@ -106,7 +107,7 @@ def failure_from_workflow(
 def parallelism_deadlock(
     workflow: Workflow | None, key: Key, unbound: Callable[[], list[Pod]], now: float
 ) -> Cause | None:
-    """Where incomplete gangs fill the workflow's parallelism, the one with fewest pods yields."""
+    """Returns a failure for the smallest of the incomplete gangs that use up `parallelism`."""
     if workflow is None or not (limit := workflow.running_spec.parallelism):
         return None
     gangs: defaultdict[Key | None, list[Pod]] = defaultdict(list)
@@ -126,7 +127,7 @@ def parallelism_deadlock(
 
 
 def _is_member(workflow: Workflow, node: NodeStatus, label: str) -> bool:
-    """Under a retry strategy the member is the Retry node, and not one of its attempts."""
+    """Returns whether a node is a member. With a retry strategy, that is the Retry node."""
     if node.type == "TaskGroup" or node_names.split_attempt(node.name)[1] is not None:
         return False
     return workflow.template_label(node, names.GANG) == label
