@@ -14,6 +14,8 @@ _PAST_THE_SANDBOX = ("Pulling", "Pulled", "Created", "Started")
 
 
 class Case:
+    """Answers the questions that the rules ask about one pod."""
+
     def __init__(
         self,
         pod: Pod,

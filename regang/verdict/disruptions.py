@@ -31,6 +31,8 @@ _STALE_AFTER = 120
 
 @dataclass(frozen=True, slots=True)
 class Disruption:
+    """Says why and when the platform set out to end a pod."""
+
     reason: str
     message: str
     at: float | None

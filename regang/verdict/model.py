@@ -18,6 +18,8 @@ class Evidence(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
+    """Says whose fault a pod's failure is, and which rule found so."""
+
     cause: Literal["infrastructure", "user"]
     rule: str
     node_at_fault: bool

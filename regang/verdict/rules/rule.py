@@ -34,6 +34,8 @@ class Blame(Enum):
 
 @dataclass(frozen=True)
 class Rule:
+    """Describes one kind of failure: how to recognise it, and whom to blame."""
+
     name: str
     blame: Blame
     when: str

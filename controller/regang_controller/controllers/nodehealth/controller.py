@@ -28,6 +28,8 @@ _RECHECK_CAP = 60
 
 
 class NodeHealthReconciler:
+    """Keeps each node's record of strikes, and its taint in step with that record."""
+
     def __init__(self, leader: LeaderContext) -> None:
         self._leader = leader
         self._context = leader.context

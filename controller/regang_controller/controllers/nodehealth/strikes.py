@@ -21,6 +21,8 @@ _STRIKES_KEPT = 10
 
 @dataclass(frozen=True, kw_only=True)
 class NodeFailure:
+    """Describes one pod's failure as evidence against its node."""
+
     at: float
     rule: str
     namespace: str
