@@ -427,6 +427,9 @@ spec:
                   exitCode:
                     type: integer
                     description: The member's exit code, if it had one.
+                  unclear:
+                    description: Whether the program and the infrastructure can both cause such a failure.
+                    type: boolean
                 required:
                 - at
                 - infrastructure

@@ -198,6 +198,10 @@ class Cause(Model):
     exit_code: int | None = Field(
         default=None, description="The member's exit code, if it had one."
     )
+    unclear: bool = Field(
+        default=False,
+        description="Whether the program and the infrastructure can both cause such a failure.",
+    )
 
 
 class GangStatus(Model):

@@ -135,6 +135,7 @@ def of_pod(pod: Pod, verdict: Verdict | None, now: float) -> MemberFailure:
         rule=rule,
         message=f"{who}: {what}",
         exit_code=code,
+        unclear=bool(verdict and verdict.unclear and not infrastructure),
     )
     return MemberFailure(cause, silent=infrastructure and _was_lost_silently(pod))
 
@@ -185,7 +186,7 @@ def describe(pod: Pod) -> str:
 
 def _parse(text: str | None) -> Cause | None:
     try:
-        return Cause.model_validate_json(text) if text else None
+        return Cause.model_validate_json(text, extra="ignore") if text else None
     except ValidationError:
         return None
 
