@@ -157,6 +157,15 @@ class Volume(PartialStruct):
     portworx_volume: PartialStruct | None = None
     rbd: PartialStruct | None = None
     vsphere_volume: PartialStruct | None = None
+    csi: PartialStruct | None = None
+    nfs: PartialStruct | None = None
+    host_path: PartialStruct | None = None
+
+    @property
+    def may_be_remote(self) -> bool:
+        """Whether the volume may be a network or FUSE mount, which can die under a pod."""
+        sources = (self.persistent_volume_claim, self.ephemeral, self.csi, self.nfs, self.host_path)
+        return any(source is not None for source in sources)
 
 
 class PodSpec(PartialStruct):

@@ -1,4 +1,4 @@
-"""Whose fault a pod's failure is. Pure: no I/O, and no clock of its own."""
+"""Decides whose fault a pod's failure is. It does no I/O, and has no clock of its own."""
 
 from regang.verdict.containers import has_succeeded, never_started
 from regang.verdict.disruptions import was_interrupted

@@ -1,14 +1,16 @@
-"""What the rules may ask about one pod."""
+"""Gathers what the rules may ask about one pod."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from regang.argo import error_status
+from regang.kube.log_tail import TAIL_BYTES
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod, Waiting, devices_of
 from regang.verdict import containers, disruptions
 from regang.verdict.containers import Exit
+from regang.verdict.output import Output
 
-_LONGEST_OUTPUT = 64 * 1024
 _ON_THE_WAY = ("ContainerCreating", "PodInitializing")
 _PAST_THE_SANDBOX = ("Pulling", "Pulled", "Created", "Started")
 
@@ -49,7 +51,7 @@ class Case:
 
     @property
     def troubled(self) -> bool:
-        """False for most pods, which then need not go through the rules."""
+        """Whether anything may be wrong with the pod. If not, it skips the rules."""
         if self.failed:
             return not self._work_done()
         return bool(self.waiting) or self.ended_from_outside
@@ -62,18 +64,19 @@ class Case:
 
     @property
     def stuck_container(self) -> str:
+        """The name of the waiting container that is likeliest to hold up the others."""
         by_fault = sorted(self.waiting, key=lambda each: each[1].reason in _ON_THE_WAY)
         return by_fault[0][0] if by_fault else ""
 
     @property
     def overdue(self) -> bool:
-        """The pod should have been gone a while ago, but its kubelet has not said so."""
+        """Whether the pod should have gone a while ago, but its kubelet has not said so."""
         deadline = self.pod.metadata.deletion_timestamp
         return bool(deadline and not self.pod.finished and self._long_ago(deadline))
 
     @property
     def wedged(self) -> bool:
-        """The waiting containers have had their time."""
+        """Whether a container is still waiting after the grace period."""
         status = self.pod.status
         ends = (each.state.terminated for each in status.init_container_statuses)
         stamps = [status.start_time, *(end.finished_at for end in ends if end)]
@@ -82,7 +85,10 @@ class Case:
 
     @property
     def without_sandbox(self) -> bool:
-        """An Event about the sandbox or a mount is history once the kubelet has got further."""
+        """Whether the kubelet is still setting up the pod's sandbox and mounts.
+
+        Once it has got further, an Event about those is history.
+        """
         status = self.pod.status
         ready = self.pod.condition("PodReadyToStartContainers")
         return (
@@ -93,7 +99,7 @@ class Case:
         )
 
     def held_device(self, container: str | None = None) -> bool:
-        """Whether that container, or else any, was given a device."""
+        """Returns whether that container, or else any, was given a device."""
         spec = self.pod.spec
         return bool(spec.resource_claims) or any(
             devices_of(each)
@@ -102,12 +108,17 @@ class Case:
         )
 
     def output(self, ended: Exit) -> str:
-        """The container's last words, in its log and its termination message."""
+        """Returns the end of the container's log, followed by its termination message."""
         parts = (self._logs.get(ended.container, ""), ended.state.message)
-        return "\n".join([part[-_LONGEST_OUTPUT:] for part in parts if part])
+        return "\n".join([part[-TAIL_BYTES:] for part in parts if part])
+
+    @functools.cached_property
+    def first_output(self) -> Output:
+        """The output of the container that failed first, which every rule shares."""
+        return Output(self.output(self.first) if self.first else "")
 
     def _work_done(self) -> bool:
-        """A pod can read Failed although its workload succeeded."""
+        """Returns whether the workload succeeded, although the pod reads Failed."""
         pod, disruption = self.pod, self.disruption
         if containers.all_succeeded(pod):
             # Stopped by its kubelet, a program that traps SIGTERM exits 0 halfway through.
@@ -124,7 +135,7 @@ class Case:
         )
 
     def _main_is_over(self) -> bool:
-        """While main runs, the exit of a sidecar is not yet the pod's failure."""
+        """Returns whether `main` has stopped. Until then, a sidecar's exit fails no pod."""
         running = (each.name for each in self.pod.status.container_statuses if each.state.running)
         return "main" not in running
 
@@ -134,4 +145,5 @@ class Case:
         return [(each.name, each.state.waiting) for each in every if each.state.waiting]
 
     def _long_ago(self, stamp: str) -> bool:
+        """Returns whether the grace period has passed since that time."""
         return self._now is None or self._now - epoch(stamp) >= self._grace

@@ -1,4 +1,4 @@
-"""How a pod's containers ended, and which of them failed first."""
+"""Reads how a pod's containers ended, and which of them failed first."""
 
 import math
 
@@ -22,7 +22,7 @@ _STOPPED_BY_KUBELET = ("Evicted", "Preempting", "Terminated")
 
 
 class Exit(msgspec.Struct, frozen=True, gc=False):
-    """A container that ended badly."""
+    """Describes a container that ended with a code other than 0."""
 
     container: str
     state: Terminated
@@ -34,20 +34,28 @@ class Exit(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def killed(self) -> bool:
-        """By SIGTERM or SIGKILL, from someone other than the OOM killer."""
+        """Whether SIGTERM or SIGKILL ended it, from someone other than the OOM killer."""
         return self.state.exit_code in (137, 143) and self.state.reason != "OOMKilled"
 
     @property
     def by_itself(self) -> bool:
+        """Whether the container failed without being killed or lost by its runtime."""
         return not self.killed and self.state.reason != ORPHANED
 
     @property
+    def names_its_error(self) -> bool:
+        """Whether the termination message says more than that Argo's executor gave up retrying."""
+        message = self.state.message.strip()
+        return bool(message) and not message.endswith("timed out waiting for the condition")
+
+    @property
     def ran(self) -> bool:
+        """Whether the container started, so that it may have a log."""
         return self.state.reason not in (LOST, *NOT_STARTED)
 
 
 def statuses(pod: Pod) -> tuple[ContainerStatus, ...]:
-    """Without native sidecars, whose exits never fail a pod."""
+    """Returns the containers' statuses, except native sidecars', whose exits fail no pod."""
     inits = pod.status.init_container_statuses
     for container in pod.spec.init_containers:
         if container.restart_policy == "Always":
@@ -56,7 +64,7 @@ def statuses(pod: Pod) -> tuple[ContainerStatus, ...]:
 
 
 def exits(pod: Pod) -> list[Exit]:
-    """The likeliest first cause leads."""
+    """Returns the containers that failed, with the likeliest first cause at the head."""
     found = [
         Exit(
             status.name,
@@ -77,12 +85,21 @@ def exits(pod: Pod) -> list[Exit]:
     return found
 
 
+def any_ran_out_of_memory(pod: Pod) -> bool:
+    """Returns whether any container was OOM-killed, even a native sidecar that has restarted."""
+    every = pod.status.init_container_statuses + pod.status.container_statuses
+    states = (state for each in every for state in (each.state, each.last_state) if state)
+    return any(state.terminated and state.terminated.reason == "OOMKilled" for state in states)
+
+
 def last_finish(pod: Pod) -> float | None:
+    """Returns when the last container ended, or None if none has."""
     ends = (status.state.terminated for status in statuses(pod))
     return max((epoch(end.finished_at) for end in ends if end and end.finished_at), default=None)
 
 
 def all_succeeded(pod: Pod) -> bool:
+    """Returns whether every container, init containers aside, has exited 0."""
     ends = [status.state.terminated for status in pod.status.container_statuses]
     return bool(ends) and all(end and end.exit_code == 0 for end in ends)
 
@@ -93,7 +110,7 @@ def succeeded(pod: Pod, container: str) -> bool:
 
 
 def has_succeeded(pod: Pod) -> bool:
-    """Whether the pod has done its work, as whoever made it reads that.
+    """Returns whether the pod has done its work, as whoever made it reads that.
 
     A program that traps SIGTERM exits 0 halfway through, which is no success.
     """
@@ -105,7 +122,7 @@ def has_succeeded(pod: Pod) -> bool:
 
 
 def _member_has_succeeded(pod: Pod) -> bool:
-    """A Gang's member is done when `main` exits 0, whatever its sidecars or its phase do next."""
+    """Returns whether a Gang's member is done: `main` exited 0, whatever its sidecars do next."""
     every = pod.status.container_statuses
     main = [each for each in every if each.name == "main"]
     if not (succeeded(pod, "main") if main else pod.finished and all_succeeded(pod)):
@@ -126,13 +143,13 @@ def _is_disrupted(pod: Pod) -> bool:
 
 
 def _deleted_before(pod: Pod, done_at: float | None) -> bool:
-    """Times are whole seconds. In a tie, the deletion is taken to have come first."""
+    """Returns whether the pod was deleted before its work ended, or within the same second."""
     began = pod.deleted_at
     return began is not None and (done_at is None or began <= done_at)
 
 
 def _only_sidecars_were_killed(pod: Pod) -> bool:
-    """Argo kills a step's sidecars once main has succeeded. Only the pod then reads Failed."""
+    """Returns whether the pod reads Failed only because Argo killed its sidecars after `main`."""
     if not (node_names.is_step(pod) and succeeded(pod, "main")) or pod.status.message:
         return False
     ends = exits(pod)
@@ -141,7 +158,7 @@ def _only_sidecars_were_killed(pod: Pod) -> bool:
 
 
 def never_started(pod: Pod) -> bool:
-    """Whether it is certain that no main container ever ran."""
+    """Returns whether it is certain that no main container ever ran."""
     pod = error_status.original(pod)
     condition = pod.condition("Initialized")
     # A rejected pod with no init container reads Initialized, though it got nowhere.
@@ -155,6 +172,7 @@ def never_started(pod: Pod) -> bool:
 
 
 def _may_have_run(status: ContainerStatus, initialized: bool) -> bool:
+    """Returns False only if the status proves that the container never ran."""
     before = status.last_state and status.last_state.terminated
     if status.state.running or (before and before.reason not in NOT_STARTED):
         return True
@@ -163,11 +181,12 @@ def _may_have_run(status: ContainerStatus, initialized: bool) -> bool:
 
 
 def _is_executor(pod: Pod, name: str) -> bool:
+    """Returns whether the container is Argo's. A pod's only container never is."""
     return name in _EXECUTORS and [each.name for each in pod.spec.containers] != [name]
 
 
 def _end(status: ContainerStatus) -> Terminated | None:
-    """A container that awaits a restart, or whose record is gone, tells through its last state."""
+    """Returns how the container ended, from its last state if it awaits a restart or is lost."""
     end = status.state.terminated
     before = status.last_state.terminated if status.last_state else None
     if before and before.exit_code and (status.state.waiting or (end and end.reason == LOST)):
@@ -176,6 +195,7 @@ def _end(status: ContainerStatus) -> Terminated | None:
 
 
 def _unhealthy_device(status: ContainerStatus) -> str | None:
+    """Returns the name of the container's first resource that has an unhealthy device."""
     for devices in status.allocated_resources_status:
         if any(device.health == "Unhealthy" for device in devices.resources):
             return devices.name

@@ -1,4 +1,4 @@
-"""The operator's own rules, from the ClusterRetryPolicy."""
+"""Matches a pod against the operator's own rules, from the ClusterRetryPolicy."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def first_match(case: Case, rules: Sequence[Rule]) -> tuple[Rule, Evidence] | None:
+    """Returns the first rule that matches, and how far its match may count against the node."""
     for rule in rules:
         match = rule.match
         if case.failed and not (match.exit_codes or match.log) and _says(match, case, "", ""):
@@ -29,12 +30,13 @@ def first_match(case: Case, rules: Sequence[Rule]) -> tuple[Rule, Evidence] | No
 
 
 def log_containers(case: Case, rules: Sequence[Rule]) -> list[str]:
+    """Returns the containers whose logs these rules would read."""
     reading = (rule.match for rule in rules if rule.match.log)
     return [each.container for match in reading for each in _exits(match, case) if each.ran]
 
 
 def _exits(match: Match, case: Case) -> list[Exit]:
-    """The failed containers that match in all but their logs."""
+    """Returns the failed containers that match in all but their logs."""
     return [
         each
         for each in (case.exits if case.failed else ())
@@ -44,12 +46,14 @@ def _exits(match: Match, case: Case) -> list[Exit]:
 
 
 def _waits(match: Match, case: Case) -> bool:
+    """Returns whether a wedged container's waiting state matches."""
     if match.exit_codes or match.log or not case.wedged:
         return False
     return any(_says(match, case, state.reason, state.message) for _, state in case.waiting)
 
 
 def _says(match: Match, case: Case, reason: str, message: str) -> bool:
+    """Returns whether the rule's reason and message match the pod's or the given container's."""
     status = case.pod.status
     return _found(match.reason, status.reason, reason) and _found(
         match.message, status.message, message
@@ -57,4 +61,5 @@ def _says(match: Match, case: Case, reason: str, message: str) -> bool:
 
 
 def _found(pattern: str | None, *texts: str) -> bool:
+    """Returns whether the pattern is unset or matches one of the texts."""
     return pattern is None or any(output.holds(text, pattern) for text in texts)

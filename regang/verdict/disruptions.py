@@ -1,4 +1,4 @@
-"""Whether the platform set out to end a pod, and whether the pod had failed before that."""
+"""Finds out whether the platform set out to end a pod, and whether the pod had failed before."""
 
 import math
 import re
@@ -15,6 +15,9 @@ BY_KUBELET = "TerminationByKubelet"
 BY_POD_GC = "DeletionByPodGC"
 BY_KUEUE = "Kueue"
 BY_VOLCANO = "Volcano"
+BY_KARPENTER = "Karpenter"
+FAILED_BY_KUEUE = "TerminatedByKueue"
+KARPENTER_EVENT = "Disrupted"
 
 _KUBELET_ENDINGS = ("Evicted", "Terminated", "Shutdown", "Preempting")
 # Kueue marks a pod in the same way when its owner stops it, or its own time limit runs out.
@@ -39,6 +42,7 @@ class Disruption:
 
 
 def find(pod: Pod, first: Exit | None, events: Sequence[tuple[str, str]] = ()) -> Disruption | None:
+    """Returns the disruption that ended the pod or is ending it, if there is one."""
     target = pod.condition("DisruptionTarget")
     if target and target.status == "True":
         marked = _marked(target, target.reason)
@@ -46,11 +50,18 @@ def find(pod: Pod, first: Exit | None, events: Sequence[tuple[str, str]] = ()) -
             return marked
     if pod.status.reason in _KUBELET_ENDINGS:
         return Disruption(BY_KUBELET, pod.status.message, containers.last_finish(pod))
+    # Kueue itself fails a pod whose node is tainted or unreachable.
+    for kind in (FAILED_BY_KUEUE, "KueueFailureRecovery"):
+        if (mark := pod.condition(kind)) and mark.status == "True":
+            stamp = mark.last_transition_time
+            return Disruption(
+                FAILED_BY_KUEUE, mark.message, epoch(stamp) if stamp else pod.deleted_at
+            )
     return _by_another_scheduler(pod, events) if pod.metadata.deletion_timestamp else None
 
 
 def preceded_by(disruption: Disruption, first: Exit, pod: Pod) -> bool:
-    """Whether the workload had already failed. The exit of Argo's own containers is no failure."""
+    """Returns whether the workload had failed before the disruption. Argo's exits do not count."""
     if disruption.at is None or first.executor or first.state.reason == containers.ORPHANED:
         return False
     if first.state.reason == "OOMKilled":
@@ -84,13 +95,22 @@ def was_interrupted(pod: Pod, events: Sequence[tuple[str, str]] = ()) -> bool:
     return finished_at is None or finished_at >= signalled_at
 
 
+def may_be_karpenters_deletion(pod: Pod) -> bool:
+    """Returns whether the pod's Events are worth reading for Karpenter's forced deletion.
+
+    Karpenter grants the time that the node has left, which is less than the pod's grace period.
+    """
+    granted = pod.metadata.deletion_grace_period_seconds or 0
+    return 0 < granted < pod.spec.termination_grace_period_seconds and not find(pod, None)
+
+
 def _marked(condition: Condition, reason: str) -> Disruption:
     stamp = condition.last_transition_time
     return Disruption(reason, condition.message, epoch(stamp) if stamp else None)
 
 
 def _followed(pod: Pod, marked: Disruption, first: Exit | None) -> bool:
-    """The condition is written ahead of an eviction, which may then never come."""
+    """Returns whether an eviction followed the DisruptionTarget, which is written ahead of it."""
     if pod.metadata.deletion_timestamp or marked.reason.startswith(names.ENDED_BY_REGANG):
         return True
     if marked.reason in (BY_KUBELET, BY_POD_GC):
@@ -102,7 +122,7 @@ def _followed(pod: Pod, marked: Disruption, first: Exit | None) -> bool:
 
 
 def _by_another_scheduler(pod: Pod, events: Sequence[tuple[str, str]]) -> Disruption | None:
-    """Kueue and older releases of Volcano delete pods without setting DisruptionTarget."""
+    """Finds a deletion by Kueue, Karpenter or an older Volcano, which set no DisruptionTarget."""
     target = pod.condition("TerminationTarget")
     if target and target.status == "True":
         for_owner = _KUEUE_FOR_THE_OWNER.search(f"{target.reason} {target.message}")
@@ -112,4 +132,6 @@ def _by_another_scheduler(pod: Pod, events: Sequence[tuple[str, str]]) -> Disrup
     # The kubelet soon overwrites the Ready condition; Volcano's Event stays.
     if evicted or any(reason == "Evict" for reason, _ in events):
         return Disruption(BY_VOLCANO, ready.message if ready and evicted else "", pod.deleted_at)
+    if any(reason == KARPENTER_EVENT and "terminationTime" in text for reason, text in events):
+        return Disruption(BY_KARPENTER, "", pod.deleted_at)
     return None

@@ -14,6 +14,7 @@ from regang.kube.meta import epoch
 from regang.kube.pods import Pod, is_device
 from regang.verdict import containers, custom
 from regang.verdict.case import Case
+from regang.verdict.containers import Exit
 from regang.verdict.model import Evidence, Verdict
 from regang.verdict.rules import first_match
 from regang.verdict.rules.rule import Blame, Rule
@@ -60,15 +61,15 @@ def classify(
 
 
 def log_containers(pod: Pod, rules: Sequence[policy.Rule] = ()) -> list[str]:
-    """The containers whose last lines could change the verdict."""
+    """Returns the containers whose last lines could change the verdict."""
     case = _plain_case(pod)
     if not (case.failed and case.troubled and case.first):
         return []
     wanted = custom.log_containers(case, rules)
-    first, in_gang = case.first, names.GANG in pod.metadata.labels
+    first = case.first
     if (
         first.ran
-        and (case.held_device(first.container) or (in_gang and not first.executor))
+        and _log_could_show_a_fault(case, first)
         and not custom.first_match(case, rules)
         and not first_match(case, until_output=True)
     ):
@@ -77,7 +78,7 @@ def log_containers(pod: Pod, rules: Sequence[policy.Rule] = ()) -> list[str]:
 
 
 def failed_at(pod: Pod) -> float | None:
-    """When the failure began, as nearly as the status tells. None if the pod has not failed."""
+    """Returns when the failure began, as nearly as the status tells, or None if there is none."""
     case = _plain_case(pod)
     if not case.failed:
         return None
@@ -93,11 +94,24 @@ def failed_at(pod: Pod) -> float | None:
     return epoch(stamp) if stamp else None
 
 
+def _log_could_show_a_fault(case: Case, ended: Exit) -> bool:
+    """Returns whether the container depended on a device, a peer, a mount or a store."""
+    if ended.executor:
+        return not ended.names_its_error
+    return (
+        case.held_device(ended.container)
+        or names.GANG in case.pod.metadata.labels
+        or any(volume.may_be_remote for volume in case.pod.spec.volumes)
+    )
+
+
 def _plain_case(pod: Pod) -> Case:
+    """Builds a case from the pod's status alone, with every grace period over."""
     return Case(pod, now=None, grace=GRACE, logs={}, events=())
 
 
 def _verdict(case: Case, rule: Rule) -> Verdict:
+    """Builds the verdict of a built-in rule that matched."""
     summary = rule.summary.format(
         node=_node(case),
         container=case.first.container if case.failed and case.first else case.stuck_container,
@@ -117,6 +131,7 @@ def _verdict(case: Case, rule: Rule) -> Verdict:
 
 
 def _operators_verdict(case: Case, rule: policy.Rule, evidence: Evidence) -> Verdict:
+    """Builds the verdict of an operator's rule that matched."""
     said = _quote(case.pod.status.message)
     summary = f"the cluster's rule {rule.name} matched the pod on node {_node(case)}: {said}"
     return Verdict(
@@ -134,11 +149,12 @@ def _node(case: Case) -> str:
 
 
 def _quote(words: str) -> str:
+    """Shortens the platform's message to one line for a summary."""
     return " ".join(words[:_LONGEST_QUOTE].split())
 
 
 def _device(case: Case) -> str | None:
-    """The device that the kubelet names, or else the pod's own: a GPU before any other."""
+    """Returns the device that the kubelet names, or else the pod's own, a GPU before any other."""
     named = _DEVICE_NAME.findall(case.pod.status.message)
     if case.first and case.first.unhealthy_device:
         named.append(case.first.unhealthy_device)

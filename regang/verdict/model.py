@@ -1,4 +1,4 @@
-"""What a verdict says."""
+"""Defines the verdict that a failed pod is given."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -6,7 +6,7 @@ from typing import Literal
 
 
 class Evidence(StrEnum):
-    """How far a verdict may count against the node."""
+    """Says how far a verdict may count against the node."""
 
     PLATFORM = "platform"
     """The kubelet's or the runtime's own word: one is a strike."""
@@ -32,7 +32,7 @@ class Verdict:
     """Either party can cause such a failure, so only a retry can tell. The cause stays "user"."""
 
     def public(self) -> dict[str, str | bool]:
-        """The form in the annotation `regang.io/verdict`."""
+        """Returns the verdict as it is stored in the annotation `regang.io/verdict`."""
         return {
             "cause": self.cause,
             "rule": self.rule,

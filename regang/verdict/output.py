@@ -1,68 +1,130 @@
-"""Reads a program's last lines: did it die of the fault that they mention?"""
+"""Decides whether a program died of a fault that its last lines mention.
+
+The workload writes this text, so every pattern here is for RE2, which takes linear time.
+"""
 
 import functools
-import re
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import re2
 
-# Every repetition is bounded, since the workload writes this text.
-_EXCEPTION = re.compile(r"\b[A-Z]\w{0,60}(?:Error|Exception)(?::|$)|^panic: |^Error: ")
-# Argo's emissary wraps the program, and ends every failed one's log with such lines.
-_EMISSARY = re.compile(r'^Error: exit status -?\d{1,3}$|argo(?:=|":)true')
-_ONLY_MENTIONS = re.compile(
-    r"\b(?:Assertion|Attribute|Index|Key|Name|Syntax|Type|Value)Error\b|^E? +assert "
-    r"|\b(?:[Nn]o|0|if|whether) (?:an? |the )?(?:uncorrectable|GPU (?:is|has))"
-)
-_OWN_CUDA_ERROR = re.compile(
-    r"CUDA out of memory|CUDA error: out of memory|OutOfMemoryError|device-side assert triggered"
-    r"|no kernel image is available"
-)
-# What a program, its peers and its launcher say once a GPU has gone from under them.
-_AFTERMATH = re.compile(
-    r"cuda|cublas|cudnn|nccl|nvml|nvidia|gpu|\bhip\b|accelerator|DistBackend|DistNetwork|ChildFailed"
-    r"|CalledProcess|Process(?:Raised|Exited)|signal|SIG[A-Z]{3}|connection|broken ?pipe|EOFError"
-    r"|time(?:d )?out|worker|engine|RayActor|RayTask",
-    re.IGNORECASE,
-)
-_PEER_LOST = (
-    r"remote process exit|ncclRemoteError|Watchdog caught collective operation timeout"
-    r"|Connection (?:closed|reset) by (?:remote )?peer|DistNetworkError|DistStoreError"
-    r"|Rendezvous(?:Connection|Timeout)Error|(?i:lost communication with)"
-    r"|failed to recv, got 0 bytes|Timed out waiting \d{1,12}ms for (?:recv|send) operation"
-)
+from regang.verdict import program_errors as errors
+
+# A program that reports progress this many more times has outlived what it printed before.
+_OUTLIVED_AFTER = 50
+
+
+@dataclass(frozen=True)
+class Sign:
+    """A line by which a program or one of its libraries reports a fault."""
+
+    pattern: str
+    needs: str = ""
+    """The line counts only if this also appears in the output."""
+    unless: str = ""
+    """The line does not count if this appears in the output."""
+    fatal: bool = False
+    """The process cannot go on, so any later progress is that of other processes."""
+
+
+class _Line(NamedTuple):
+    start: int
+    text: bytes
+
+
+class Output:
+    """The last lines of one container."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text.encode(errors="replace")
+
+    def died_of(self, sign: Sign) -> bool:
+        """Returns whether the program reported the fault, and had no error of its own after it."""
+        reports = self._reports(sign)
+        return bool(reports) and not any(own.start > reports[-1].start for own in self._own_errors)
+
+    def failed_only_of(self, sign: Sign) -> bool:
+        """Returns whether the program reported the fault, and no error of its own at all.
+
+        A pod may run several ranks. If one has an error of its own, the others only echo it.
+        """
+        reports = self._reports(sign)
+        if not reports:
+            return False
+        reported = {line.start for line in reports}
+        own = {line.start for line in self._own_errors} - reported
+        bad_access = self._search(errors.BAD_MEMORY_ACCESS, self._recent)
+        return not any(start >= self._recent for start in own) and not (
+            bad_access and bad_access.start() < reports[0].start
+        )
+
+    def last_line(self, pattern: str) -> str:
+        """Returns the last line that holds the pattern, or an empty string."""
+        return max(self._lines(pattern), default=_Line(0, b"")).text.decode(errors="replace")
+
+    def _reports(self, sign: Sign) -> list[_Line]:
+        """Returns the lines that report the fault, without mere mentions and outlived reports."""
+        lines = [
+            line for line in self._lines(sign.pattern) if not _has(line.text, errors.ONLY_MENTIONS)
+        ]
+        if not lines or (sign.unless and self._search(sign.unless)):
+            return []
+        if sign.needs and not self._search(sign.needs, self._recent):
+            return []
+        if sign.fatal and self._search(errors.CRASH, self._recent):
+            return lines
+        return [line for line in lines if line.start >= self._recent]
+
+    @functools.cached_property
+    def _recent(self) -> int:
+        """The offset before which the program was still at work."""
+        progress = list(self._lines(errors.PROGRESS))
+        return progress[-_OUTLIVED_AFTER].start if len(progress) >= _OUTLIVED_AFTER else 0
+
+    @functools.cached_property
+    def _own_errors(self) -> list[_Line]:
+        """The errors that no fault of a device, a peer or a mount would explain."""
+        found, is_secondary = [], False
+        for line in self._lines(f"{errors.EXCEPTION}|{errors.OWN}|{errors.SECONDARY_FOLLOWS}"):
+            if _has(line.text, errors.SECONDARY_FOLLOWS):
+                is_secondary = True
+                continue
+            if _has(line.text, errors.OWN) or not (is_secondary or _is_aftermath(line.text)):
+                found.append(line)
+            is_secondary = False
+        return found
+
+    def _lines(self, pattern: str) -> Iterator[_Line]:
+        text, start = self._text, 0
+        while start < len(text) and (match := self._search(pattern, start)):
+            start = text.rfind(b"\n", 0, match.start()) + 1
+            end = text.find(b"\n", match.end())
+            end = len(text) if end < 0 else end
+            yield _Line(start, text[start:end])
+            start = end + 1
+
+    def _search(self, pattern: str, start: int = 0) -> Any:
+        return _compiled(f"(?m){pattern}").search(self._text, start)
 
 
 def holds(text: str, pattern: str) -> bool:
-    """RE2 takes linear time, whoever wrote the pattern or the text."""
-    return bool(text) and _compiled(pattern).search(text.encode(errors="replace")) is not None
+    """Returns whether the text matches the RE2 pattern anywhere."""
+    return bool(text) and _has(text.encode(errors="replace"), pattern)
 
 
-def died_of(fault: str, output: str) -> bool:
-    """False if the program only mentions the fault, or went on to fail for a reason of its own."""
-    if not holds(output, fault):
-        return False
-    for line in reversed(output.splitlines()):
-        if holds(line, fault):
-            return not _ONLY_MENTIONS.search(line)
-        if _is_own_error(line):
-            return False
-    return False
-
-
-def lost_a_peer(output: str) -> bool:
-    """A pod may run several ranks: if one has an error of its own, the others only echo it."""
-    return holds(output, _PEER_LOST) and not any(map(_is_own_error, output.splitlines()))
-
-
-def _is_own_error(line: str) -> bool:
-    if _EMISSARY.search(line):
-        return False
-    if _OWN_CUDA_ERROR.search(line):
+def _is_aftermath(line: bytes) -> bool:
+    """Returns whether an exception may be the effect of a fault."""
+    # A launcher's prefix, such as "(Worker pid=7)", says nothing of the error.
+    exception = line[_compiled(errors.EXCEPTION).search(line).start() :]
+    if _has(line, errors.EMISSARY):
         return True
-    return bool(_EXCEPTION.search(line)) and not (
-        _AFTERMATH.search(line) or holds(line, _PEER_LOST)
-    )
+    return _has(exception, errors.AFTERMATH) and not _has(exception, errors.BUG)
+
+
+def _has(text: bytes, pattern: str) -> bool:
+    return _compiled(pattern).search(text) is not None
 
 
 @functools.lru_cache(maxsize=1024)

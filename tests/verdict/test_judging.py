@@ -127,6 +127,12 @@ def test_a_pod_that_is_ending_is_not_yet_on_a_dead_node():
     assert classify(pod, now=START + END + 600).rule == "node-unreachable"
 
 
+def mounting(source):
+    pod = scene(exited(1), gpus=0)
+    pod["spec"]["volumes"] = [{"name": "data", **source}]
+    return pod
+
+
 def test_a_log_decides_only_for_its_own_container():
     pod = scene(exited(1))
     assert classify(pod, logs={"main": ECC}).rule == "gpu-ecc-error"
@@ -139,6 +145,11 @@ def test_a_log_decides_only_for_its_own_container():
         (scene(exited(1)), [], ["main"]),
         (scene(exited(1), gpus=0), [], []),
         (scene(exited(1), gpus=0) | {"metadata": {"labels": {names.GANG: "a"}}}, [], ["main"]),
+        (mounting({"persistentVolumeClaim": {"claimName": "data"}}), [], ["main"]),
+        (mounting({"csi": {"driver": "s3.csi.aws.com"}}), [], ["main"]),
+        (mounting({"emptyDir": {}}), [], []),
+        (scene(exited(0), others={"wait": exited(1)}), [], ["wait"]),
+        (scene(exited(0), others={"wait": exited(1, "no such file")}), [], []),
         (scene(exited(1), gpus=0), [rule(log="NFS")], ["main"]),
         (scene(exited(1), gpus=0), [rule(log="NFS", exitCodes=[7])], []),
         (scene(exited(1)), [rule(exitCodes=[1])], []),

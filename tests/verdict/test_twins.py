@@ -5,7 +5,8 @@ import pytest
 from regang.verdict import classify
 from regang.verdict.rules import RULES
 from tests.builders import REJECTED, REJECTION
-from tests.verdict.cases import CASES
+from tests.verdict import reports
+from tests.verdict.cases import CASES, CASES_WITH_EVIDENCE
 from tests.verdict.scenes import (
     END,
     HOOK,
@@ -117,6 +118,23 @@ INFRASTRUCTURE = {
         scene(RUNNING, deleted=NOW, others={"wait": RUNNING}),
         scene(exited(137), target("DeletionByGCPControllerManager"), deleted=NOW),
     ],
+    "ended-by-kueue": [
+        scene(
+            None,
+            condition("TerminatedByKueue", "UnschedulableOnAssignedNode"),
+            others={"init": None, "wait": None},
+        ),
+        scene(
+            waiting("PodInitializing"), condition("TerminatedByKueue", ""), others={"wait": None}
+        ),
+        scene(
+            RUNNING, condition("KueueFailureRecovery", ""), deleted=NOW, others={"wait": RUNNING}
+        ),
+    ],
+    "mount-stale": [
+        pending("CreateContainerConfigError", "stat /var/lib/kubelet/pods/1/m: host is down"),
+        scene(start_error('error mounting "/a": stat /a: transport endpoint is not connected')),
+    ],
     "device-tainted": [scene(exited(143), target("DeletionByDeviceTaintManager"), deleted=NOW)],
     "disrupted": [
         scene(exited(143), target("DeletionByTaintManager"), deleted=NOW),
@@ -222,6 +240,7 @@ USER = {
         scene(exited(1, when=900), target("TerminationByKubelet", when=END), **SHUTDOWN),
         scene(exited(1, when=NOW - 5), target("TerminationByKubelet"), **SHUTDOWN),
         scene(exited(1, when=900), **SHUTDOWN),
+        scene(exited(1, when=900), condition("TerminatedByKueue", "")),
         scene(exited(1, when=900), target("DeletionByPodGC"), others={"wait": RUNNING}),
         scene(exited(1, when=900), target("RegangNodeFenced"), others={"wait": RUNNING}),
         scene(exited(2, when=900), condition("TerminationTarget", "StoppedByKueue"), deleted=NOW),
@@ -239,6 +258,7 @@ USER = {
         scene(start_error('exec: "/app/run.sh": permission denied')),
     ],
     "cannot-start": [
+        scene(start_error("stat /data/x: no such file or directory")),
         scene(start_error("container init was OOM-killed (memory limit too low?)")),
         scene(start_error(HOOK + "nvidia-container-cli: device error: 9: unknown device")),
         scene(start_error(HOOK + "nvidia-container-cli: mount error: file creation failed")),
@@ -393,6 +413,8 @@ def test_volcanos_event_outlives_its_condition():
 
 def test_every_rule_has_a_name_of_its_own_and_a_test():
     tested = {classify(case["pod"]).rule for case in CASES} | {rule for _, rule in EVENTS if rule}
+    tested |= {*reports.OUTPUT, *reports.EXECUTOR, *reports.EVENTS}
+    tested |= {classify(c["pod"], events=c.get("events", ())).rule for c in CASES_WITH_EVIDENCE}
     assert sorted(rule.name for rule in RULES) == sorted(
         {*tested, *INFRASTRUCTURE, *USER, *UNCLEAR}
     )

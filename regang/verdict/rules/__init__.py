@@ -1,4 +1,4 @@
-"""The built-in rules. The first that matches decides."""
+"""Puts the built-in rules in order. The first that matches decides."""
 
 from regang.verdict.case import Case
 from regang.verdict.matching import Test
@@ -21,7 +21,10 @@ RULES = tuple(rule for rules, _ in _SECTIONS for rule in rules)
 
 
 def first_match(case: Case, *, until_output: bool = False) -> Rule | None:
-    """With `until_output`, it stops short of the first rule that reads a container's output."""
+    """Returns the first built-in rule that matches.
+
+    With `until_output`, it stops short of the first rule that reads a container's output.
+    """
     for rules, applies in _SECTIONS:
         for rule in rules if applies(case) else ():
             if until_output and rule.reads_output:

@@ -1,4 +1,4 @@
-"""Pods that the platform ended: for passing a limit of their own, or to suit itself."""
+"""The rules for pods that the platform ended, for passing their own limit or to suit itself."""
 
 from regang.api import names
 from regang.verdict import disruptions, matching
@@ -90,6 +90,20 @@ DISRUPTIONS = (
         "Evicted through the API: a drain, an autoscaler or a descheduler",
         disrupted("EvictionByEvictionAPI"),
         "the pod was drained from node {node}: {disruption}",
+    ),
+    Rule(
+        "node-expired",
+        Blame.CLUSTER,
+        "Deleted by Karpenter, because the `terminationGracePeriod` of its node was running out",
+        disrupted(disruptions.BY_KARPENTER),
+        "Karpenter deleted the pod in order to remove node {node}",
+    ),
+    Rule(
+        "ended-by-kueue",
+        Blame.CLUSTER,
+        "Failed by Kueue, because the node that it assigned is tainted or unreachable",
+        disrupted(disruptions.FAILED_BY_KUEUE),
+        "Kueue ended the pod on node {node}: {disruption}",
     ),
     Rule(
         "node-deleted",

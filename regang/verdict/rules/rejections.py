@@ -1,4 +1,4 @@
-"""Pods that a kubelet would not admit."""
+"""The rules for pods that a kubelet would not admit."""
 
 from regang.verdict import matching
 from regang.verdict.matching import either, kubelet_says

@@ -1,4 +1,4 @@
-"""What a built-in rule is made of."""
+"""Defines what a built-in rule is made of."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -9,7 +9,7 @@ from regang.verdict.model import Evidence
 
 
 class Blame(Enum):
-    """Whose fault it is, and what that means for the node."""
+    """Says whose fault a failure is, and what that means for the node."""
 
     USER = "user"
     UNCLEAR = "user, though the infrastructure can cause the same"

@@ -1,9 +1,17 @@
-"""Containers that could not start, or are still waiting to."""
+"""The rules for containers that could not start, or are still waiting to."""
 
+from regang.verdict import matching, signs
 from regang.verdict.matching import cannot_pull, cannot_start, either, event, waits_for
 from regang.verdict.rules.rule import Blame, Rule
 
 STARTS = (
+    Rule(
+        "mount-stale",
+        Blame.NODE_IF_CONFIRMED,
+        "The container cannot be set up, because one of the node's mounts is stale or disconnected",
+        matching.stopped_by_dead_mount,
+        "a dead mount on node {node} keeps container {container} from starting",
+    ),
     Rule(
         "bad-command",
         Blame.USER,
@@ -77,6 +85,35 @@ WAITS = (
         "node {node} cannot pull the image of container {container}: check its name and access",
     ),
     Rule(
+        "memory-limit-too-low",
+        Blame.USER,
+        "Wedged: the runtime says that the memory limit is too low for the sandbox, or dies under "
+        "a limit below 64 MiB",
+        either(
+            event(
+                "FailedCreatePodSandBox",
+                r"OOM-killed|(?i:memory limit.{0,40}too low|minimum memory limit"
+                r"|unable to set memory limit)"
+                r"|memory\.(?:limit_in_bytes|max)\W{0,9}device or resource busy",
+            ),
+            matching.too_little_memory,
+        ),
+        "the pod's memory limit is too low for node {node} to create its sandbox",
+    ),
+    Rule(
+        "bad-device-claim",
+        Blame.USER,
+        "Wedged: the DRA driver refuses the configuration in the pod's ResourceClaim",
+        event(
+            "FailedPrepareDynamicResources",
+            r"(?i)(?:validat|normaliz|decod|pars|unmarshal)\w{0,5} (?:\w{1,20} ){0,2}"
+            r"(?:config|parameters)|opaque (?:device config|parameters)|cannot apply .{0,40}config"
+            r"|(?:invalid|unknown|unsupported|not a recognized) (?:[\w-]{1,20} ){0,2}"
+            r"(?:config|sharing|parameter)|namespace is different from|feature ?gate",
+        ),
+        "the DRA driver of node {node} refuses the configuration of the pod's claim",
+    ),
+    Rule(
         "bad-configuration",
         Blame.USER,
         "A Secret, ConfigMap, host path, network or runtime class is missing, or the security "
@@ -89,7 +126,7 @@ WAITS = (
             event(
                 "FailedCreatePodSandBox",
                 r"(?i)network-?attachment-?definition|no runtime for|RuntimeClass|sysctl|/proc/sys/"
-                r"|OOM-killed|hostname",
+                r"|hostname",
             ),
         ),
         "container {container} on node {node} cannot be set up as its spec asks",
@@ -132,11 +169,11 @@ WAITS = (
     Rule(
         "mount-failed",
         Blame.NODE_IF_CONFIRMED,
-        "Wedged: Events show that the node's CSI driver is missing or dead",
+        "Wedged: Events show that the node's CSI driver is missing or dead, or its mount is stale",
         event(
             "FailedMount",
             r"not found in the list of registered CSI drivers|csi\.sock|code = Unavailable"
-            r"|(?i:transport endpoint is not connected)|failed to sync \w{1,20} cache",
+            rf"|{signs.DEAD_MOUNT_TEXT}|failed to sync \w{{1,20}} cache",
         ),
         "node {node} cannot mount the pod's volumes",
     ),
