@@ -7,7 +7,7 @@ from regang.argo import error_status
 from regang.kube.log_tail import TAIL_BYTES
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod, Waiting, devices_of
-from regang.verdict import containers, disruptions
+from regang.verdict import containers, disruptions, signs
 from regang.verdict.containers import Exit
 from regang.verdict.output import Output
 
@@ -115,7 +115,7 @@ class Case:
     @functools.cached_property
     def first_output(self) -> Output:
         """The output of the container that failed first, which every rule shares."""
-        return Output(self.output(self.first) if self.first else "")
+        return Output(self.output(self.first) if self.first else "", signs.ANY)
 
     def _work_done(self) -> bool:
         """Returns whether the workload succeeded, although the pod reads Failed."""

@@ -35,10 +35,16 @@ class _Line(NamedTuple):
 
 
 class Output:
-    """The last lines of one container."""
+    """Answers what the last lines of one container say about its end.
 
-    def __init__(self, text: str) -> None:
+    `any_sign` matches every sign that will be asked about. One pass with it skips the healthy part
+    of the log for all of them.
+    """
+
+    def __init__(self, text: str, any_sign: str) -> None:
         self._text = text.encode(errors="replace")
+        first = next(self._lines(any_sign), None)
+        self._first_sign = first.start if first else len(self._text)
 
     def died_of(self, sign: Sign) -> bool:
         """Returns whether the program reported the fault, and had no error of its own after it."""
@@ -66,9 +72,8 @@ class Output:
 
     def _reports(self, sign: Sign) -> list[_Line]:
         """Returns the lines that report the fault, without mere mentions and outlived reports."""
-        lines = [
-            line for line in self._lines(sign.pattern) if not _has(line.text, errors.ONLY_MENTIONS)
-        ]
+        found = self._lines(sign.pattern, self._first_sign)
+        lines = [line for line in found if not _has(line.text, errors.ONLY_MENTIONS)]
         if not lines or (sign.unless and self._search(sign.unless)):
             return []
         if sign.needs and not self._search(sign.needs, self._recent):
@@ -80,8 +85,14 @@ class Output:
     @functools.cached_property
     def _recent(self) -> int:
         """The offset before which the program was still at work."""
-        progress = list(self._lines(errors.PROGRESS))
-        return progress[-_OUTLIVED_AFTER].start if len(progress) >= _OUTLIVED_AFTER else 0
+        # Most of a long log is progress, so it is searched from the end in growing pieces.
+        start, size = len(self._text), 8 << 10
+        while start > 0:
+            start, size = max(0, len(self._text) - size), size * 2
+            progress = list(self._lines(errors.PROGRESS, start))
+            if len(progress) >= _OUTLIVED_AFTER:
+                return progress[-_OUTLIVED_AFTER].start
+        return 0
 
     @functools.cached_property
     def _own_errors(self) -> list[_Line]:
@@ -96,8 +107,9 @@ class Output:
             is_secondary = False
         return found
 
-    def _lines(self, pattern: str) -> Iterator[_Line]:
-        text, start = self._text, 0
+    def _lines(self, pattern: str, start: int = 0) -> Iterator[_Line]:
+        """Yields each line that holds the pattern, from that offset on."""
+        text = self._text
         while start < len(text) and (match := self._search(pattern, start)):
             start = text.rfind(b"\n", 0, match.start()) + 1
             end = text.find(b"\n", match.end())

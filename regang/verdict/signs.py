@@ -181,3 +181,24 @@ STORAGE_ERROR = (
     # Ranks that share a compiler's or a download's cache replace each other's files.
     Sign(_with_path(_STALE), unless=rf"(?i:{_STALE}.*(?:cache|triton|\.lock)|cache.*{_STALE})"),
 )
+
+ANY = "|".join(
+    sign.pattern
+    for kind in (
+        GPU_MEMORY,
+        ACCELERATOR_MEMORY,
+        ACCELERATOR_HARDWARE,
+        NVLINK,
+        GPU_LOST,
+        DRIVER_NOT_READY,
+        CONTAINED_GPU_ERROR,
+        NETWORK_ADAPTER,
+        DEAD_MOUNT,
+        RAY_NODE_PREEMPTED,
+        DEVICE_ERROR,
+        PEER_LOST,
+        NETWORK_ERROR,
+        STORAGE_ERROR,
+    )
+    for sign in kind
+)
