@@ -62,7 +62,7 @@ _LAUNCHERS = (
     r"|Error: (?:INTERNAL|UNAVAILABLE|UNKNOWN|ABORTED|DEADLINE_EXCEEDED|FAILED_PRECONDITION):"
     r"|Inner error is reported as above"
 )
-_ENDINGS = r"signal|\bSIG[A-Z]{3}|connection|broken ?pipe|EOFError|time(?:d )?out"
+_ENDINGS = r"signal|\bSIG[A-Z]{3}|connect(?:ion|ed)|broken ?pipe|EOFError|time(?:d )?out"
 # A program, its peers and its launcher say this once a device has gone from under them.
 AFTERMATH = f"(?i:{_DEVICES}|{_LAUNCHERS}|{_ENDINGS})|{PEER_LOST}"
 

@@ -92,7 +92,8 @@ DRIVER_NOT_READY = (
         r"|NVIDIA-SMI has failed because it couldn.t communicate with the NVIDIA driver"
         r"|CUDA_ERROR_SYSTEM_NOT_READY|cudaErrorSystemNotReady"
         r"|(?:Error 802|(?i:cuda)).*system not yet init",
-        unless=_STUB_LIBRARY,
+        # A script that installs a driver's packages replaces the libraries that the node gave it.
+        unless=rf"{_STUB_LIBRARY}|Setting up (?:libnvidia-compute|nvidia-(?:driver|utils))",
     ),
     Sign(r"NVMLError_Unknown", needs=r"nvmlInit"),
     # CUDA_VISIBLE_DEVICES can hide the GPUs from CUDA, but not from NVML.
@@ -177,7 +178,7 @@ NETWORK_ERROR = (
 
 STORAGE_ERROR = (
     Sign(rf"\[Errno 5\] Input/output error|{_with_path('input/output error')}"),
-    Sign(r"\[Errno 10[78]\]", unless=r"\bsock|getpeername"),
+    Sign(r"\[Errno 10[78]\]", unless=rf"\bsock|getpeername|{program_errors.PEER_LOST}"),
     # Ranks that share a compiler's or a download's cache replace each other's files.
     Sign(_with_path(_STALE), unless=rf"(?i:{_STALE}.*(?:cache|triton|\.lock)|cache.*{_STALE})"),
 )

@@ -97,6 +97,7 @@ OUTPUT = {
         "Detected failure SLICE_FAILURE_CHIP_DRIVER_ERROR in session e6c8",
         ACTOR_DIED + "The actor died because its node has died.",
         NPU + "507057",
+        PEER + "OSError: [Errno 107] Transport endpoint is not connected",
         "ImportError: no apex, going on without it\n" + PROGRESS + PEER,
         IB + "Got async event : port error\n" + PROGRESS + PEER,
     ],
@@ -105,6 +106,7 @@ OUTPUT = {
         # The image or the job hides the GPU.
         "WARNING: You should always run with libnvidia-ml.so that is installed with your driver. "
         "It is a stub library.\nFailed to initialize NVML: Driver Not Loaded",
+        "Setting up nvidia-utils-535\nFailed to initialize NVML: Driver/library version mismatch",
         "Failed to initialize NVML: Insufficient Permissions",
         "RuntimeError: CUDA error: CUDA driver version is insufficient for CUDA runtime version",
         "RuntimeError: cudaGetDeviceCount() failed. Error 804: forward compatibility was attempted",
