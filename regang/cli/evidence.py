@@ -1,6 +1,7 @@
 """Fetches the Events and logs that explain a failure, as far as the caller's rights allow."""
 
 import asyncio
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ import msgspec
 from regang.api import resources
 from regang.cli.terminal import note
 from regang.kube.errors import ApiError
+from regang.kube.log_tail import read_tail
 from regang.kube.meta import Object, Owner
 from regang.kube.pods import Pod
 from regang.verdict import log_containers
@@ -24,8 +26,6 @@ Logs = dict[str, dict[str, str]]
 Events = dict[str, list[tuple[str, str]]]
 """Reasons and messages, by the uid of the object that they are about."""
 
-_TAIL = {"tailLines": "300", "limitBytes": str(1 << 20)}
-_KEPT_BYTES = 64 << 10
 _LOG_DEADLINE = 5.0
 _LOGS_AT_ONCE = 16
 
@@ -68,8 +68,9 @@ async def events(client: "Client", namespace: str, fields: str) -> Events:
 
 
 async def pod_events(client: "Client", namespace: str, pods: Sequence[Pod]) -> Events:
-    """Fetches Events if a bound pod is still Pending, since only they say why."""
-    if any(pod.status.phase == "Pending" and pod.spec.node_name for pod in pods):
+    """Fetches Events if a bound pod is Pending or being deleted, since only they may say why."""
+    bound = (pod for pod in pods if pod.spec.node_name)
+    if any(pod.status.phase == "Pending" or pod.metadata.deletion_timestamp for pod in bound):
         return await events(client, namespace, "involvedObject.kind=Pod")
     return {}
 
@@ -79,12 +80,16 @@ async def log_tails(client: "Client", pods: Sequence[Pod]) -> Logs:
     tails: Logs = defaultdict(dict)
     wanted = ((pod, container) for pod in pods for container in log_containers(pod))
 
+    async def get_log(pod: Pod, container: str, query: dict[str, str]) -> bytes:
+        path, query = resources.PODS.path(*pod.key, "log"), query | {"container": container}
+        return await client.request("GET", path, params=query, within=_LOG_DEADLINE)
+
     async def read() -> None:
         for pod, container in wanted:
-            path, query = resources.PODS.path(*pod.key, "log"), _TAIL | {"container": container}
             with suppress(ApiError):
-                tail = await client.request("GET", path, params=query, within=_LOG_DEADLINE)
-                tails[pod.metadata.uid][container] = tail[-_KEPT_BYTES:].decode(errors="replace")
+                tail = await read_tail(functools.partial(get_log, pod, container))
+                if tail is not None:
+                    tails[pod.metadata.uid][container] = tail.decode(errors="replace")
 
     await asyncio.gather(*(read() for _ in range(_LOGS_AT_ONCE)))
     return dict(tails)

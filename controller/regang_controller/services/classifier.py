@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -19,19 +20,16 @@ from regang.api.policy import PolicySpec
 from regang.argo import error_status, held
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
+from regang.kube.log_tail import read_tail
 from regang.kube.pods import Pod
 from regang.kube.retrying import retry_transient
 from regang.verdict import Verdict, classify, log_containers, was_interrupted
+from regang.verdict.disruptions import KARPENTER_EVENT, may_be_karpenters_deletion
 from regang_controller.services.policy import Policies
 
 log = logging.getLogger(__name__)
 
 _LOG_DEADLINE = 2.0
-# The server counts its byte limit from the first line, so it must be loose to reach the last.
-_READ_BYTES = 4 << 20
-# A followed log ends only with its container, so no false status gets a running one read.
-_TAIL = {"tailLines": "300", "limitBytes": str(_READ_BYTES), "follow": "true"}
-_KEPT_BYTES = 64 << 10
 _REMEMBERED_BYTES = 32 << 20
 _REMEMBERED_FOR = 900
 _VOLCANO_EVICTS = "Evict"
@@ -50,6 +48,13 @@ class _Record:
     """By a digest of the logs and Events that were known."""
 
 
+class _Event(msgspec.Struct):
+    """The part of an Event that the rules read."""
+
+    reason: str = ""
+    message: str = ""
+
+
 class Classifier:
     """Gives the webhook and every controller the same verdict on a pod."""
 
@@ -59,7 +64,11 @@ class Classifier:
         self._clock = clock
         self._evicted: set[str] = set()
         self._records: LRUCache[bytes, _Record] = LRUCache(_RECORDS)
-        self._tails: TTLCache[tuple[str, str], str] = TTLCache(
+        self._deletion_events: TTLCache[str, list[tuple[str, str]]] = TTLCache(
+            _RECORDS, _REMEMBERED_FOR
+        )
+        # The tails are compressed, so that those of a large gang fit.
+        self._tails: TTLCache[tuple[str, str], bytes] = TTLCache(
             _REMEMBERED_BYTES, _REMEMBERED_FOR, getsizeof=lambda tail: len(tail) + 1024
         )
 
@@ -93,12 +102,14 @@ class Classifier:
     async def classify_with_logs(
         self, pod: Pod, *, within: float = _LOG_DEADLINE
     ) -> Verdict | None:
-        """Reads the logs that could matter, for at most `within` seconds, then classifies."""
-        unread = self.unread(pod)
-        if unread:
+        """Reads the logs and Events that could matter, for up to `within` s, then classifies."""
+        reads = [self._read(pod, name) for name in self.unread(pod)]
+        if may_be_karpenters_deletion(pod) and pod.metadata.uid not in self._deletion_events:
+            reads.append(self._read_deletion_events(pod))
+        if reads:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(within):
-                    await asyncio.gather(*(self._read(pod, name) for name in unread))
+                    await asyncio.gather(*reads)
         return self.classify_cached(pod)
 
     def was_interrupted(self, pod: Pod) -> bool:
@@ -106,7 +117,8 @@ class Classifier:
         return was_interrupted(pod, self._events(pod))
 
     def _events(self, pod: Pod) -> list[tuple[str, str]]:
-        return [(_VOLCANO_EVICTS, "")] if pod.metadata.uid in self._evicted else []
+        evicted = [(_VOLCANO_EVICTS, "")] if pod.metadata.uid in self._evicted else []
+        return evicted + self._deletion_events.get(pod.metadata.uid, [])
 
     def _record(self, pod: Pod) -> _Record:
         key, policy = _digest(_as_it_failed(pod)), self._policies.current
@@ -120,7 +132,7 @@ class Classifier:
             record.log_containers = log_containers(pod, record.policy.rules)
         return record.log_containers
 
-    def _verdict(self, pod: Pod, record: _Record, tails: dict[str, str]) -> Verdict | None:
+    def _verdict(self, pod: Pod, record: _Record, tails: dict[str, bytes]) -> Verdict | None:
         # Until a pod has ended, its verdict also depends on the time.
         if not held.has_ended(pod):
             return self._classify(pod, tails)
@@ -129,30 +141,48 @@ class Classifier:
             record.verdicts[known] = self._classify(pod, tails)
         return record.verdicts[known]
 
-    def _classify(self, pod: Pod, tails: dict[str, str]) -> Verdict | None:
+    def _classify(self, pod: Pod, tails: dict[str, bytes]) -> Verdict | None:
         rules = self._policies.current.rules
         if pod.status.phase == "Succeeded" and self.was_interrupted(pod):
             failed = msgspec.structs.replace(pod.status, phase="Failed")
             pod = msgspec.structs.replace(pod, status=failed)
-        return classify(pod, now=self._clock(), logs=tails, rules=rules, events=self._events(pod))
+        logs = {
+            name: zlib.decompress(tail).decode(errors="replace") for name, tail in tails.items()
+        }
+        return classify(pod, now=self._clock(), logs=logs, rules=rules, events=self._events(pod))
 
     async def _read(self, pod: Pod, container: str) -> None:
         try:
-            tail = await self._fetch(pod, container)
+            tail = await read_tail(lambda query: self._fetch(pod, container, query))
         except ApiError as error:
             log.info("classifying %s without its log: %s", "/".join(pod.key), error)
             return
-        if len(tail) >= _READ_BYTES:
+        if tail is None:
             log.info(
                 "classifying %s without its log: its last lines are too long", "/".join(pod.key)
             )
             return
-        self._tails[pod.metadata.uid, container] = tail[-_KEPT_BYTES:].decode(errors="replace")
+        self._tails[pod.metadata.uid, container] = zlib.compress(tail, level=1)
+
+    async def _read_deletion_events(self, pod: Pod) -> None:
+        """Reads the Event by which Karpenter says that it deleted the pod. It sets no condition."""
+        uid, path = pod.metadata.uid, resources.EVENTS.path(pod.metadata.namespace)
+        query = {"fieldSelector": f"involvedObject.uid={uid},reason={KARPENTER_EVENT}"}
+        try:
+            events = await self._client.list(path, _Event, params=query)
+        except ApiError as error:
+            log.info("classifying %s without its Events: %s", "/".join(pod.key), error)
+            return
+        # Karpenter writes the Event in the background, so one that is missing may yet come.
+        if events:
+            self._deletion_events[uid] = [(event.reason, event.message) for event in events[:1]]
 
     @retry_transient(5)
-    async def _fetch(self, pod: Pod, container: str) -> bytes:
+    async def _fetch(self, pod: Pod, container: str, query: dict[str, str]) -> bytes:
         path = resources.PODS.path(*pod.key, "log")
-        return await self._client.request("GET", path, params=_TAIL | {"container": container})
+        # A followed log ends only with its container, so no false status gets a running one read.
+        query = query | {"container": container, "follow": "true"}
+        return await self._client.request("GET", path, params=query)
 
 
 def _as_it_failed(pod: Pod) -> Pod:
