@@ -1,14 +1,15 @@
 """RE2 patterns that tell a program's own errors from the effects of a fault under it."""
 
-EXCEPTION = r"\b[A-Z]\w*(?:Error|Exception)(?::|\r?$)|^panic: |^Error: "
+EXCEPTION = r"\b[A-Z]\w*(?:Error|Exception)(?::|\r?$)|\bException: |^panic: |^Error: "
 
 # Argo's emissary wraps the program, and ends every failed one's log with such lines.
 EMISSARY = r'^Error: exit status -?\d+\r?$|argo(?:=|":)true'
 
-# Python prints these before an exception that wraps the last one, or arises in the clean-up.
+# Python prints these before an exception that wraps the last one, arises in the clean-up, or only
+# says that a device is missing.
 SECONDARY_FOLLOWS = (
     r"The above exception was the direct cause|During handling of the above exception"
-    r"|Exception ignored (?:in|on|while)"
+    r"|Exception ignored (?:in|on|while)|assert .*\.(?:is_available|device_count)\("
 )
 
 TPU_HALTED_BY_PROGRAM = r"observed errors are: \[(?i:user)\]"
@@ -17,7 +18,7 @@ TPU_HALTED_BY_PROGRAM = r"observed errors are: \[(?i:user)\]"
 OWN = (
     r"(?:CUDA|HIP|NPU)(?: error:)? out of memory|OutOfMemoryError|Error: RESOURCE_EXHAUSTED"
     r"|Cuda failure (?:2 )?'out of memory'|killed due to the node running low on memory"
-    r"|device-side assert triggered|no kernel image is available|invalid device ordinal"
+    r"|device-side assert triggered|no kernel image is available|error: invalid device ordinal"
     r"|Expected all tensors to be on the same device|Error: INVALID_ARGUMENT"
     r"|ncclInvalid(?:Usage|Argument)|Duplicate GPU detected|mismatch between collectives"
     r"|DataLoader worker \(pid.*(?:Bus error|Killed)|Error while creating shared memory segment"
@@ -60,7 +61,8 @@ _LAUNCHERS = (
     r"|RayActor|RayTask|RaySystem|Actor(?:Died|Unavailable)|OwnerDied|TrainingFailed|TuneError"
     r"|ControllerError|(?:Xla|Jax)RuntimeError|DeadlockDetected|CancelledError|ERR\d{5}"
     r"|Error: (?:INTERNAL|UNAVAILABLE|UNKNOWN|ABORTED|DEADLINE_EXCEEDED|FAILED_PRECONDITION):"
-    r"|Inner error is reported as above"
+    r"|Inner error is reported as above|Bad StatusOr access|Failed to execute the model|MODULE:PT_"
+    r"|(?:training|executor|trial|process) failed|exit(?:ed with)? (?:code|status)"
 )
 _ENDINGS = r"signal|\bSIG[A-Z]{3}|connect(?:ion|ed)|broken ?pipe|EOFError|time(?:d )?out"
 # A program, its peers and its launcher say this once a device has gone from under them.

@@ -73,6 +73,7 @@ GPU_LOST = (
     Sign(
         r"GPU is lost|(?:GPU|and) has fallen off the bus|NVML_ERROR_(?:GPU_IS_LOST|RESET_REQUIRED)"
         r"|Unable to determine the device handle for (?:GPU|gpu)|GPU requires (?:reset|restart)"
+        r"|nvmlDeviceGetHandleBy\w+\(\d*\) failed: Unknown Error"
         rf"|{_xid('62|79|119|120|143')}",
         fatal=True,
     ),
@@ -87,6 +88,7 @@ _STUB_LIBRARY = r"stub (?:library|version)|/stubs/lib|CUDA_ERROR_STUB_LIBRARY"
 DRIVER_NOT_READY = (
     Sign(
         rf"(?:(?i:failed to initialize NVML):|nvmlInit\w*(?:\(\))? failed:) {_NVML_IS_DEAD}"
+        r"|(?i:nvml).*Driver/library version mismatch"
         r"|NVMLError_(?:DriverNotLoaded|LibRmVersionMismatch)"
         r"|NVML_ERROR_(?:DRIVER_NOT_LOADED|LIB_RM_VERSION_MISMATCH)"
         r"|NVIDIA-SMI has failed because it couldn.t communicate with the NVIDIA driver"
@@ -114,7 +116,10 @@ NETWORK_ADAPTER = (
         fatal=True,
     ),
     # A port that the job does not use can go down without harm.
-    Sign(rf"{_ASYNC_EVENT}(?:port error|PORT_ERR)", needs=program_errors.PEER_LOST),
+    Sign(
+        rf"{_ASYNC_EVENT}(?:port error|PORT_ERR)",
+        needs=f"{program_errors.PEER_LOST}|ncclSystemError",
+    ),
 )
 
 _DISCONNECTED = (
@@ -143,6 +148,7 @@ DEVICE_ERROR = (
         r"|unspecified launch failure|launch timed out and was terminated"
         r"|Invalid access of peer GPU memory|MPS client failed to connect"
         r"|CUDA driver initialization failed|Found no NVIDIA driver|^No devices were found"
+        r"|cudaGetDeviceCount.*Error (?:101|304|999):|nvmlInit\w*\(\) INTERNAL ASSERT FAILED"
         rf"|NVMLError_(?:Unknown|Timeout)|Failed to bind NVLink SHARP|{_xid('109')}"
         # ROCm
         r"|Memory access fault by GPU|HW Exception by GPU|Unable to open /dev/kfd"
@@ -172,13 +178,17 @@ PEER_LOST = (Sign(program_errors.PEER_LOST),)
 NETWORK_ERROR = (
     Sign(
         r"Call to ibv_(?:modify_qp|open_device|query_port|poll_cq)\b|async fatal event"
+        r"|Call to ibv_\w+ failed.*(?:Input/output error|No such device|timed out)"
         r"|NET/OFI.*completed with error|NCCL WARN.*(?:No route to host|Network is unreachable)"
     ),
 )
 
 STORAGE_ERROR = (
     Sign(rf"\[Errno 5\] Input/output error|{_with_path('input/output error')}"),
-    Sign(r"\[Errno 10[78]\]", unless=rf"\bsock|getpeername|{program_errors.PEER_LOST}"),
+    Sign(
+        r"\[Errno 10[78]\]|\(os error (?:5|10[78])\)",
+        unless=rf"\bsock|getpeername|{program_errors.PEER_LOST}",
+    ),
     # Ranks that share a compiler's or a download's cache replace each other's files.
     Sign(_with_path(_STALE), unless=rf"(?i:{_STALE}.*(?:cache|triton|\.lock)|cache.*{_STALE})"),
 )

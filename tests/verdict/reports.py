@@ -33,6 +33,8 @@ OUTPUT = {
         "RuntimeError: nrt_execute status=1205 NRT_EXEC_HW_ERR_REPAIRABLE_HBM_UE",
         NPU + "507054\n[ERROR] ERR00100 PTA call acl api failed",
         "RuntimeError: UCE ERROR.",
+        NEURON + "Uncorrectable HBM memory error is detected.\n"
+        "RuntimeError: Failed to execute the model status=1201",
         "rtStreamSynchronize execute failed, reason=[hbm Multi-bit ECC error]",
         GAUDI + "seconds (hl: 2) [ECC error]",
         "tpu_driver: HBM ECC uncorrectable\n" + HALTED,
@@ -49,11 +51,15 @@ OUTPUT = {
         NVLS + "802 'system not yet initialized'.",
         "transport/nvls.cc:158 NCCL WARN Cuda failure 401 'the operation cannot be performed'",
     ],
-    "gpu-lost": ["pynvml.NVMLError_ResetRequired: GPU requires reset"],
+    "gpu-lost": [
+        "pynvml.NVMLError_ResetRequired: GPU requires reset",
+        "NCCL WARN nvmlDeviceGetHandleByIndex(3) failed: Unknown Error",
+    ],
     "gpu-not-ready": [
         "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.",
         "NCCL WARN nvmlInit_v2() failed: Driver/library version mismatch\nDistBackendError: NCCL",
         "    nvmlInit()\npynvml.NVMLError_Unknown: Unknown Error",
+        "Error 802: system not yet init\n    assert torch.cuda.is_available()\nAssertionError",
         "pynvml.NVMLError_DriverNotLoaded: Driver Not Loaded",
         "UserWarning: Can't initialize NVML\n" + NO_GPUS,
         "Failed to initialize NVML: Unknown Error\n"
@@ -79,6 +85,7 @@ OUTPUT = {
         "torch.AcceleratorError: CUDA error: Invalid access of peer GPU memory over nvlink",
         "RuntimeError: Found no NVIDIA driver on your system.",
         NO_GPUS,
+        "RuntimeError: Unexpected error from cudaGetDeviceCount(). Error 101: invalid device",
         NVLS + "1 'invalid argument'.",
         ROCM + "Page not present or supervisor privilege.",
         NEURON + "inference timeout (600000 ms) on Neuron Device 4 NC 1",
@@ -87,6 +94,7 @@ OUTPUT = {
     ],
     "storage-error": [
         "OSError: [Errno 5] Input/output error",
+        "SafetensorError: Transport endpoint is not connected (os error 107)",
         "OSError: [Errno 116] Stale file handle: '/data/run-7/last.ckpt'",
         "OSError: [Errno 107] Transport endpoint is not connected",
     ],
@@ -136,6 +144,8 @@ OUTPUT = {
         "XlaRuntimeError: RESOURCE_EXHAUSTED: Ran out of memory in hbm\n" + PEER,
         "ValueError: bad shape\nRuntimeError: CUDA error: unspecified launch failure",
         "TypeError: can't convert cuda:0 device type tensor to numpy\n" + PEER,
+        "Exception: the shard is empty\n" + PEER,
+        "RuntimeError: CUDA error: invalid device ordinal\n" + PEER,
         # The mount is sound.
         "    sock.shutdown(2)\nOSError: [Errno 107] Transport endpoint is not connected",
         "OSError: [Errno 116] Stale file handle: '/home/a/.triton/cache/k.json'",
