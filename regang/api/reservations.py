@@ -86,18 +86,20 @@ class Reservation:
     @property
     def nodes(self) -> list[str]:
         """The nodes on which room is kept, without those on standby."""
-        return sorted({each.record.node for each in self._kept()})
+        return sorted({each.record.node for each in self.kept})
 
     @property
     def devices(self) -> dict[str, int]:
         """How many of each device are kept, including those that other pods still use."""
         total: Counter[str] = Counter()
-        for each in self._kept():
+        for each in self.kept:
             for container in each.pod.spec.containers:
                 total.update(amounts(container.resources.requests))
         return {name: count for name, count in total.items() if is_device(name)}
 
-    def _kept(self) -> list[Placeholder]:
+    @property
+    def kept(self) -> list[Placeholder]:
+        """The placeholders that keep room, without those on standby."""
         return [each for each in self.placeholders if not each.record.standby]
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from regang.api import resources
+from regang.api.own_pods import is_own
 from regang.cli import evidence, files, terminal
 from regang.cli.target import Target, file_option, output_option, targeted
 from regang.cli.terminal import counted
@@ -78,7 +79,7 @@ def _report(
     for pod, at in sorted(seen, key=lambda each: (each[0].finished, each[1])):
         uid = pod.metadata.uid
         verdict = verdicts.judged(pod, at, logs.get(uid), events.get(uid, ()))
-        if verdict:
+        if verdict and not is_own(pod, None):
             failures[uid or id(pod)] = pod, verdict
     first_causes = [each for each in failures.values() if each[1].rule != STOPPED_WITH_GANG]
     unread = sum(

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from regang.api import resources
 from regang.api.stored_gang import StoredGang
-from regang.cli import terminal
+from regang.cli import installation, terminal
 from regang.cli.target import Target, targeted
 from regang.cli.web.board import Board
 from regang.cli.web.server import application
@@ -43,7 +43,7 @@ async def _serve(client: Client, cluster: str, port: int) -> None:
     await _touch(client, resources.PODS)
     with ignore_status(404):
         await _touch(client, resources.GANGS)
-    board = Board(cluster, time.time)
+    board = Board(cluster, time.time, await installation.namespace(client))
     nodes = Cache(client, resources.NODES.path(), Node)
     unsuccessful = {"fieldSelector": "status.phase!=Succeeded"}
     pods = Cache(client, resources.PODS.path(), Pod, params=unsuccessful)

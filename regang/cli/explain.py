@@ -15,6 +15,7 @@ from regang.cli import evidence, files, taints, terminal
 from regang.cli.target import Target, file_option, name_of, output_option, targeted
 from regang.cli.views import verdicts
 from regang.cli.views.attempts import Attempt, Story
+from regang.cli.views.reserved import ReservationView
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
 
@@ -41,7 +42,8 @@ def explain(
     try:
         if workflow:
             found, attempts = target.run(lambda client: _read(client, target.namespace, workflow))
-            _show_workflow(found, attempts, output)
+            kept = [] if found.completed else target.run(lambda client: _reserved(client, found))
+            _show_workflow(found, attempts, kept, output)
         else:
             _show_pods(files.read_pods(filenames), output)
     except ValueError as error:
@@ -88,6 +90,15 @@ async def _read(client: "Client", namespace: str, name: str) -> tuple[Workflow, 
     return workflow, Story(workflow, pods, gangs or (), known, told).attempts()
 
 
+async def _reserved(client: "Client", workflow: Workflow) -> list[ReservationView] | None:
+    # These import aiohttp, which `explain -f` has no need to wait for.
+    from regang.cli import installation, placeholders
+
+    namespace, name = workflow.key
+    found = await placeholders.reservations(client, await installation.namespace(client), namespace)
+    return None if found is None else [each for each in found if each.workflow == name]
+
+
 async def _find(client: "Client", namespace: str, name: str) -> Workflow:
     try:
         if namespace:
@@ -105,22 +116,31 @@ async def _find(client: "Client", namespace: str, name: str) -> Workflow:
     return found[0]
 
 
-def _show_workflow(workflow: Workflow, attempts: Sequence[Attempt], output: str | None) -> None:
+def _show_workflow(
+    workflow: Workflow,
+    attempts: Sequence[Attempt],
+    reservations: Sequence[ReservationView] | None,
+    output: str | None,
+) -> None:
     (namespace, name), status = workflow.key, workflow.status
     phase = status.phase or "Pending"
     if output:
         head = {"workflow": name, "namespace": namespace, "phase": phase, "message": status.message}
-        terminal.dump(head | {"attempts": attempts}, output)
+        terminal.dump(head | {"attempts": attempts, "reservations": reservations}, output)
         return
     terminal.say(f"Workflow {namespace}/{name}: {phase}", "bold")
     if status.offload_node_status_version:
         terminal.note("warning: Argo keeps its steps in a database; these are the pods that remain")
     if not attempts:
         terminal.say(status.message or "No step has started.")
-        return
-    terminal.say()
-    header = ("STEP", "ATTEMPT", "PHASE", "NODE", "CAUSE", "RULE")
-    terminal.table(header, map(_row, attempts), map(_details, attempts))
+    else:
+        terminal.say()
+        header = ("STEP", "ATTEMPT", "PHASE", "NODE", "CAUSE", "RULE")
+        terminal.table(header, map(_row, attempts), map(_details, attempts))
+    if reservations:
+        terminal.say()
+        for reservation in reservations:
+            terminal.say(f"Reservation: {reservation.summary}")
 
 
 def _row(attempt: Attempt) -> tuple[terminal.Cell, ...]:

@@ -3,12 +3,15 @@
 import click
 
 from regang.api import names, resources
+from regang.api.own_pods import is_own
 from regang.api.stored_gang import StoredGang
-from regang.cli import evidence, terminal
+from regang.cli import evidence, installation, placeholders, terminal
 from regang.cli.target import Target, output_option, targeted
 from regang.cli.views.gangs import GangView, views
 from regang.kube.client import Client
 from regang.kube.pods import Pod
+
+_HEADER = ("NAMESPACE", "NAME", "WORKFLOW", "PHASE", "PLACED", "GPUS", "RESERVED", "AGE", "REASON")
 
 
 @click.command()
@@ -22,8 +25,7 @@ def gangs(target: Target, output: str | None) -> None:
         terminal.dump(found, output)
     elif found:
         first = 1 if namespace else 0
-        header = ("NAMESPACE", "NAME", "WORKFLOW", "PHASE", "PLACED", "GPUS", "AGE", "REASON")
-        terminal.table(header[first:], (_row(gang)[first:] for gang in found))
+        terminal.table(_HEADER[first:], (_row(gang)[first:] for gang in found))
     else:
         terminal.note(
             f"No gangs found in namespace {namespace}." if namespace else "No gangs found."
@@ -34,9 +36,13 @@ async def _read(client: Client, namespace: str) -> list[GangView]:
     ours = {"fieldSelector": f"spec.schedulerName={names.SCHEDULER}"}
     pods = await client.list(resources.PODS.path(namespace), Pod, params=ours)
     declared = await evidence.listed_if_allowed(client, resources.GANGS, namespace, StoredGang)
-    return views(declared or (), pods)
+    home = await installation.namespace(client)
+    reservations = await placeholders.reservations(client, home, namespace)
+    return views(declared or (), (pod for pod in pods if not is_own(pod, home)), reservations)
 
 
 def _row(gang: GangView) -> tuple[terminal.Cell, ...]:
     placed, age = f"{gang.placed}/{gang.size}", terminal.age(gang.created_at)
-    return gang.namespace, gang.name, gang.workflow, gang.phase, placed, gang.gpus, age, gang.reason
+    reserved = "?" if gang.gpus_reserved is None else gang.gpus_reserved
+    who = gang.namespace, gang.name, gang.workflow
+    return *who, gang.phase, placed, gang.gpus, reserved, age, gang.reason

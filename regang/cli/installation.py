@@ -31,6 +31,8 @@ class Installation:
     release: str | None = None
     """Helm's name for it."""
     absent: bool = False
+    assumed: bool = False
+    """The caller may not read the installation, so these are the defaults."""
 
     @property
     def restore(self) -> str:
@@ -60,4 +62,14 @@ async def find(client: Client) -> Installation:
             return Installation(absent=True)
         home = next((each.namespace for each in binding.subjects), "") or names.NAMESPACE
         return Installation(home, binding.metadata.annotations.get("meta.helm.sh/release-name"))
-    return Installation()
+    return Installation(assumed=True)
+
+
+async def namespace(client: Client) -> str | None:
+    """Returns regang's namespace, or None if it is not the default and the caller cannot see it."""
+    found = await find(client)
+    if found.assumed:
+        with ignore_status(403):
+            if not await client.find(resources.NAMESPACES.path("", found.namespace), Object):
+                return None
+    return found.namespace

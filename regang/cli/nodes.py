@@ -6,7 +6,8 @@ import click
 import msgspec
 
 from regang.api import resources
-from regang.cli import evidence, terminal
+from regang.api.own_pods import is_own
+from regang.cli import evidence, installation, terminal
 from regang.cli.target import Target, name_of, output_option, targeted
 from regang.cli.views import fleet, gpus
 from regang.kube.client import Client
@@ -34,9 +35,11 @@ async def _read(client: Client, name: str | None) -> list[tuple[Node, fleet.Node
     live = "status.phase!=Succeeded,status.phase!=Failed"
     fields = f"{live},spec.nodeName={name}" if name else live
     pods = await evidence.listed_if_allowed(client, resources.PODS, "", Pod, fieldSelector=fields)
+    home = await installation.namespace(client)
     in_use: Counter[str] = Counter()
     for pod in pods or ():
-        in_use[pod.spec.node_name] += gpus.held_by(pod)
+        if not is_own(pod, home):
+            in_use[pod.spec.node_name] += gpus.held_by(pod)
     return [(n, fleet.view(n, None if pods is None else in_use[n.metadata.name])) for n in found]
 
 

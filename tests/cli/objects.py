@@ -1,6 +1,7 @@
 """Workflows, gangs and identities for the commands to look at."""
 
 from regang.api import names
+from regang.api.reservations import Holder, Purpose, Record
 from tests.builders import GPU, raw_pod
 
 ON_ERROR = {"retryPolicy": "OnError", "limit": "1"}
@@ -36,6 +37,34 @@ def member(api, gang, index, size, gpus=8):
         "containers": [container("sleep infinity", gpus)],
     }
     return api.create(pod)
+
+
+def placeholder(reservation, node, holder, *, gpus=8, standby=False):
+    """Returns a placeholder pod. `holder` has the fields that differ from those of a retry."""
+    usual = {"gang": "fit", "workflow": "wf", "purpose": Purpose.RETRY}
+    times = {"since": 1.0, "began": 2.0, "expires": 4e9}
+    record = Record(holder=Holder(**usual | times | holder), node=node, standby=standby)
+    return raw_pod(
+        f"{reservation}-{node}",
+        namespace=names.NAMESPACE,
+        gpus=gpus,
+        labels={names.RESERVATION: reservation},
+        annotations={names.RESERVED_FOR: record.encode()},
+        schedulingGates=[{"name": names.RESERVATION}],
+        status={"phase": "Pending", "nominatedNodeName": node},
+    )
+
+
+def store_own_pod(api, pod):
+    """Creates a pod with its status, and in a form that regang's namespace admits."""
+    pod["spec"]["containers"][0]["securityContext"] = {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    api.create(pod)
+    api.patch("Pod", pod["metadata"]["name"], {"status": pod["status"]}, sub="status")
 
 
 def kubeconfig_with(workspace, rules, name="limited"):

@@ -18,7 +18,8 @@ PRODUCTS = ["NVIDIA-H100-80GB-HBM3"] * 3 + ["NVIDIA-A100-SXM4-80GB"] * 2 + ["NVI
 
 
 def busy_board(size):
-    board, chance, now = Board("https://cluster.example", time.time), random.Random(1), time.time()
+    board = Board("https://cluster.example", time.time, names.NAMESPACE)
+    chance, now = random.Random(1), time.time()
     for index in range(size):
         made = node(f"gpu-{index:04}", labels={"nvidia.com/gpu.product": PRODUCTS[index % 6]})
         if index % 100 == 7:

@@ -12,9 +12,10 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from regang.api import names
 from regang_sandbox.nodes import outcomes
 from tests.builders import raw_pod
-from tests.cli.objects import member
+from tests.cli.objects import member, placeholder, store_own_pod
 from tests.cli.running import error, run
 from tests.cli.staged import busy_board, serving
 
@@ -87,6 +88,32 @@ def test_the_page_follows_the_cluster(cluster, page):
         process.send_signal(signal.SIGINT)
         assert (process.wait(), "Traceback" in process.stderr.read()) == (0, False)
         expect(page.locator("#link")).to_contain_text("has stopped")
+
+
+def test_a_reservation_shows_on_its_nodes_until_it_ends(kube, page):
+    kube.nodes.add("a", "b", "c", inert=True)
+    home, holder = kube.api.within(names.NAMESPACE), {"namespace": "llm", "gang": MARKUP}
+    with dashboard(kube) as (_, url):
+        page.goto(str(url))
+        expect(page.locator("#reservations")).to_have_text("No room is reserved.")
+        try:
+            store_own_pod(home, placeholder("reservation-1", "a", holder))
+            store_own_pod(home, placeholder("reservation-1", "c", holder, standby=True))
+            store_own_pod(home, placeholder("reservation-1", "b", holder, gpus=4))
+            expect(page.locator("#fleet i")).to_have_class([*["use-0 reserved"] * 2, "use-0"])
+            expect(page.locator("#totals")).to_contain_text("0of 24GPUs reserved12for 1 gang")
+            expect(page.locator("#reservations")).to_contain_text("12 GPUs on a, b are reserved")
+            expect(page.locator("#gangs")).to_contain_text(f"next attempt of gang {MARKUP}")
+            page.hover("[data-node=b]")
+            expect(page.locator("#picked")).to_contain_text(
+                f"4 GPUs reserved for llm/{MARKUP} to restart, until 2096-10-02T07:06:40Z"
+            )
+            page.fill("#filter", "llm/")
+            expect(page.locator("#fleet i:not(.dimmed)")).to_have_count(2)
+            assert page.locator("main img, #injected").count() == 0
+        finally:
+            home.delete("Pod", grace=0)
+        expect(page.locator("#fleet .reserved")).to_have_count(0)
 
 
 def test_only_its_owner_can_read_it(cluster):

@@ -3,11 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import msgspec
+
 from regang.api import names
+from regang.api.reservations import Purpose
 from regang.api.stored_gang import StoredGang
 from regang.cli.views import gpus
+from regang.cli.views.reserved import ReservationView
 from regang.cli.views.verdicts import View
 from regang.groups import membership
+from regang.groups.reservation_names import reservation_name
 from regang.kube.pods import Pod
 
 _KINDS = {
@@ -16,7 +21,8 @@ _KINDS = {
     membership.Source.VOLCANO: "PodGroup",
     membership.Source.ALONE: "lone pod",
 }
-_WAITING = ("Pending", "Scheduling")
+_FINISHED = "Finished"
+_WAITING = ("Pending", "Scheduling", "Restarting")
 
 
 class GangView(View):
@@ -32,6 +38,9 @@ class GangView(View):
     gpus: int
     created_at: str | None
     reason: str
+    gpus_reserved: int | None = None
+    """None if the caller may not read reservations."""
+    reservation: ReservationView | None = None
 
     @property
     def waiting(self) -> bool:
@@ -55,8 +64,10 @@ def blocker(pod: Pod) -> str:
     return f"{pod.spec.scheduler_name} has not answered yet"
 
 
-def views(gangs: Iterable[StoredGang], pods: Iterable[Pod]) -> list[GangView]:
-    """Summarises every gang.
+def views(
+    gangs: Iterable[StoredGang], pods: Iterable[Pod], reservations: Iterable[ReservationView] | None
+) -> list[GangView]:
+    """Summarises every gang. `reservations` is None if the caller may not read them.
 
     Those that wait come first, oldest first. A gang of plain pods is left out once they finish.
     """
@@ -67,13 +78,53 @@ def views(gangs: Iterable[StoredGang], pods: Iterable[Pod]) -> list[GangView]:
             owned[owner.uid].append(pod)
         else:
             plain[membership.scheduling_key(pod)].append(pod)
-    found = [of_gang(gang, owned[gang.metadata.uid]) for gang in gangs]
-    found += [
-        _of_pods(key, members)
-        for key, members in plain.items()
-        if not all(member.finished for member in members)
-    ]
+    every = [(of_gang(gang, owned[gang.metadata.uid]), owned[gang.metadata.uid]) for gang in gangs]
+    every += [(_of_pods(key, members), members) for key, members in plain.items()]
+    kept = {each.name: each for each in reservations or ()}
+    # A Gang may outlast its members, and then only its own name ties it to its reservation.
+    held_by = {(each.namespace, each.gang): name for name, each in kept.items()}
+    attempts: dict[str, list[GangView]] = defaultdict(list)
+    for view, members in every:
+        view.gpus_reserved = None if reservations is None else 0
+        by_name = held_by.get((view.namespace, view.name), "")
+        attempts[reservation_name(members[0]) if members else by_name].append(view)
+    for name, reservation in kept.items():
+        attempts[name] = _with_reservation(attempts[name], reservation)
+    found = (view for each in attempts.values() for view in each if view.phase != _FINISHED)
     return sorted(found, key=lambda v: (not v.waiting, v.created_at or "", v.namespace, v.name))
+
+
+def _with_reservation(attempts: Sequence[GangView], kept: ReservationView) -> list[GangView]:
+    """Gives a reservation to the latest attempt. Until the next one exists, that is Restarting."""
+    earlier = sorted(attempts, key=lambda view: view.created_at or "")
+    latest = earlier.pop() if earlier else None
+    if kept.purpose is Purpose.RETRY and not (latest and _is_next_attempt(latest, kept)):
+        latest = _restarting(latest, kept)
+    if latest is None:
+        return []
+    latest = msgspec.structs.replace(latest, gpus_reserved=kept.gpus, reservation=kept)
+    return [*earlier, latest]
+
+
+def _is_next_attempt(view: GangView, kept: ReservationView) -> bool:
+    live = view.waiting or view.phase == "Running"
+    return live and (view.created_at or "") >= kept.created_at
+
+
+def _restarting(failed: GangView | None, kept: ReservationView) -> GangView:
+    """Describes a gang between two attempts. The failed one's pods may be gone."""
+    return GangView(
+        namespace=kept.namespace,
+        name=kept.gang,
+        declared_by=failed.declared_by if failed else "reservation",
+        workflow=kept.workflow,
+        phase="Restarting",
+        size=max(failed.size if failed else 0, kept.pods),
+        placed=0,
+        gpus=max(failed.gpus if failed else 0, kept.gpus),
+        created_at=kept.created_at,
+        reason=kept.summary,
+    )
 
 
 def of_gang(gang: StoredGang, members: Sequence[Pod]) -> GangView:
@@ -98,12 +149,13 @@ def _of_pods(key: membership.GangKey, members: Sequence[Pod]) -> GangView:
     labels = members[0].metadata.labels
     declared = labels.get(names.GANG_SIZE, "")
     blocked = _blocker_of(members)
+    finished = all(member.finished for member in members)
     return GangView(
         namespace=key.namespace,
         name=key.name,
         declared_by=_KINDS.get(key.source, key.source),
         workflow=labels.get(names.ARGO_WORKFLOW, ""),
-        phase="Scheduling" if blocked else "Running",
+        phase=_FINISHED if finished else "Scheduling" if blocked else "Running",
         size=max(int(declared) if declared.isdecimal() else 0, len(members)),
         placed=sum(bool(member.spec.node_name) for member in members),
         gpus=sum(map(gpus.of_pod, members)),

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import msgspec
 
 from regang.api import names
+from regang.api.own_pods import is_own
 from regang.api.stored_gang import StoredGang
-from regang.cli.views import fleet, gangs, gpus, verdicts
+from regang.cli.views import fleet, gangs, gpus, reserved, verdicts
 from regang.cli.views.verdicts import Shown, View
 from regang.kube.meta import timestamp
 from regang.kube.nodes import Node
@@ -39,16 +40,21 @@ class State(View):
     running_gangs: int
     gangs: list[gangs.GangView]
     """Those that have waited longest."""
+    reservations: list[reserved.ReservationView] | None
+    """None if regang's namespace is not known."""
     failures: list[Failure]
 
 
 class Board:
     """Follows nodes, pods and Gangs, and builds the page's state from them."""
 
-    def __init__(self, cluster: str, clock: Callable[[], float]) -> None:
+    def __init__(self, cluster: str, clock: Callable[[], float], home: str | None) -> None:
+        """`home` is regang's namespace, or None if that is not known."""
         self.version = 0
         self._cluster = cluster
         self._clock = clock
+        self._home = home
+        self._own_pods: dict[str, Pod] = {}
         self._nodes: dict[str, fleet.NodeView] = {}
         self._in_use: Counter[str] = Counter()
         self._gangs: dict[str, StoredGang] = {}
@@ -73,6 +79,14 @@ class Board:
         self.version += 1
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and is_own(old, self._home):
+            self._own_pods.pop(old.metadata.uid, None)
+            self.version += 1
+            old = None
+        if new and is_own(new, self._home):
+            self._own_pods[new.metadata.uid] = new
+            self.version += 1
+            new = None
         before, after = (gpus.held_by(pod) if pod else 0 for pod in (old, new))
         changed = before != after
         if old:
@@ -88,7 +102,8 @@ class Board:
         self.version += changed
 
     def state(self) -> State:
-        every = gangs.views(self._gangs.values(), self._members.values())
+        kept = reserved.views(self._own_pods.values(), self._home) if self._home else None
+        every = gangs.views(self._gangs.values(), self._members.values(), kept)
         waiting = [gang for gang in every if gang.waiting]
         return State(
             cluster=self._cluster,
@@ -99,6 +114,7 @@ class Board:
             waiting_gangs=len(waiting),
             running_gangs=sum(gang.phase == "Running" for gang in every),
             gangs=waiting[:MAX_GANGS],
+            reservations=kept,
             failures=list(self._newest().values()),
         )
 

@@ -3,6 +3,7 @@
 const POLL_MS = 1000;
 const MAX_TROUBLED = 100;
 const MAX_POOLS = 12;
+const PURPOSES = { Retry: "to restart", Waiting: "to start" };
 const LOOKS = ["quarantined", "suspect", "away"];
 // The most nodes for which each size of cell and gap, in pixels, keeps the fleet on one screen.
 const SIZES = [[100, 34, 6], [400, 22, 4], [1200, 15, 3], [2500, 11, 2], [4000, 8, 2], [Infinity, 7, 2]];
@@ -14,7 +15,7 @@ const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" :
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 
 const cells = new Map();
-let state, version, layout, chosen, pointed;
+let state, reserved, version, layout, chosen, pointed;
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -38,6 +39,7 @@ function duration(milliseconds) {
 }
 
 const since = (stamp) => duration(Date.now() - Date.parse(stamp));
+const left = (stamp) => `${duration(Date.parse(stamp) - Date.now())} left`;
 
 function wanted(...texts) {
   const words = byId("filter").value.trim().toLowerCase();
@@ -58,7 +60,17 @@ function status(node) {
   return node.cordoned ? "Cordoned" : node.reason ? "Degraded" : "Healthy";
 }
 
-const wantedNode = (node) => wanted(node.name, node.product, node.reason, status(node));
+const holder = (reservation) => `${reservation.namespace}/${reservation.gang}`;
+const reservedOn = (node) => reserved.get(node.name) ?? [];
+
+function reservationsByNode() {
+  const places = (state.reservations ?? []).flatMap((reservation) =>
+    Object.entries(reservation.nodes).map(([node, gpus]) => ({ node, gpus, reservation })));
+  return Map.groupBy(places, (place) => place.node);
+}
+
+const wantedNode = (node) => wanted(node.name, node.product, node.reason, status(node),
+  ...reservedOn(node).map((place) => holder(place.reservation)));
 
 function showTotals() {
   const { nodes } = state;
@@ -70,6 +82,8 @@ function showTotals() {
   fill("totals", [
     total("Nodes", nodes.length, `${count(nodes.filter((node) => node.ready).length)} ready`),
     total("GPUs in use", sum(nodes, (n) => n.gpusInUse), `of ${count(sum(nodes, (n) => n.gpusHealthy))}`),
+    ...(state.reservations ? [total("GPUs reserved", sum(state.reservations, (each) => each.gpus),
+      `for ${counted(state.reservations.length, "gang")}`)] : []),
     total("Quarantined", out.length, counted(sum(out, (node) => node.gpus), "GPU"), "red"),
     total("Suspect", having("Suspect").length, "used last", "amber"),
     total("Waiting gangs", state.waitingGangs, `${count(state.runningGangs)} running`),
@@ -105,7 +119,8 @@ function showFleet() {
   if (shape !== layout) layOut(groups);
   layout = shape;
   for (const node of state.nodes) {
-    const classes = [look(node), !wantedNode(node) && "dimmed", node.name === chosen && "chosen"];
+    const classes = [look(node), reserved.has(node.name) && "reserved",
+      !wantedNode(node) && "dimmed", node.name === chosen && "chosen"];
     const className = classes.filter(Boolean).join(" ");
     if (cells.get(node.name).className !== className) cells.get(node.name).className = className;
   }
@@ -117,6 +132,9 @@ function showPicked() {
     node.name,
     status(node),
     node.gpus && `${node.gpusInUse} of ${counted(node.gpusHealthy, "GPU")} in use`,
+    ...reservedOn(node).map(({ gpus, reservation }) =>
+      `${gpus ? counted(gpus, "GPU") : "room"} reserved for ${holder(reservation)} ` +
+      `${PURPOSES[reservation.purpose]}, until ${reservation.until}`),
     node.strikes.length && counted(node.strikes.length, "strike"),
     node.reason,
   ];
@@ -143,8 +161,8 @@ function showTroubled() {
     .filter((node) => status(node) !== "Healthy" && wantedNode(node))
     .sort((a, b) => rank(a) - rank(b) || byName(a.name, b.name));
   const rows = nodes.slice(0, MAX_TROUBLED).map((node) => {
-    const left = node.until && `${duration(Date.parse(node.until) - Date.now())} left`;
-    const aside = [node.strikes.length && counted(node.strikes.length, "strike"), node.held ? "until released" : left];
+    const aside = [node.strikes.length && counted(node.strikes.length, "strike"),
+      node.held ? "until released" : node.until && left(node.until)];
     return row(look(node), status(node), node.name, aside.filter(Boolean).join(" · "), node.reason);
   });
   showRows("troubled", rows, nodes.length - rows.length, "Every node is healthy.");
@@ -158,6 +176,14 @@ function showGangs() {
   showRows("gangs", rows, state.waitingGangs - state.gangs.length, "No gang is waiting.");
 }
 
+function showReservations() {
+  const rows = (state.reservations ?? [])
+    .filter((each) => wanted(holder(each), each.workflow, ...Object.keys(each.nodes)))
+    .map((each) => row("reserved", PURPOSES[each.purpose], holder(each), left(each.until), each.summary));
+  const unknown = "Reservations are not shown, since you may not read where regang is installed.";
+  showRows("reservations", rows, 0, state.reservations ? "No room is reserved." : unknown);
+}
+
 function showVerdicts() {
   const rows = state.failures
     .filter(({ namespace, pod, node, verdict }) => wanted(`${namespace}/${pod}`, node, verdict.rule, verdict.cause))
@@ -169,7 +195,9 @@ function showVerdicts() {
 function show() {
   if (!state) return;
   byId("cluster").textContent = state.cluster;
-  for (const part of [showTotals, showFleet, showPicked, showTroubled, showGangs, showVerdicts]) part();
+  reserved = reservationsByNode();
+  const parts = [showTotals, showFleet, showPicked, showTroubled, showGangs, showReservations, showVerdicts];
+  for (const part of parts) part();
 }
 
 async function poll() {
