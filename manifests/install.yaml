@@ -200,6 +200,11 @@ spec:
                     pattern: ^([0-9]{1,6}[hms]){1,3}$
                     type: string
                 type: object
+              faultyNodeStallTimeout:
+                description: How long a gang without a stall timeout may be silent while one of its nodes
+                  has a fatal signal or an unhealthy device. `0s` means for ever.
+                pattern: ^([0-9]{1,6}[hms]){1,3}$
+                type: string
               defaultRetry:
                 description: Retries after infrastructure failures, for steps that have no retry strategy.
                   Off if unset.
@@ -341,6 +346,18 @@ spec:
               activeDeadlineSeconds:
                 description: End as Failed this long after the members got their nodes.
                 x-kubernetes-int-or-string: true
+              stallTimeout:
+                description: Stop the gang if no member has written output for this long.
+                x-kubernetes-int-or-string: true
+              stallInitialDelay:
+                description: How long after its start the gang is spared by `stallTimeout`. If unset,
+                  its first output may take three times `stallTimeout`.
+                x-kubernetes-int-or-string: true
+              progressPattern:
+                maxLength: 1024
+                minLength: 1
+                type: string
+                description: An RE2 pattern. Only the lines that contain a match count as output for `stallTimeout`.
               topology:
                 description: Keeps the members together, as in one rack. Set either `required` or `preferred`.
                 properties:
@@ -490,11 +507,11 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch, delete]
-  # End the pods of a fenced node, and those whose end the status webhook has held.
+  # End the pods of a fenced node, and those whose end the status webhook has held. Record stalls.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  # Look for GPU faults in a failed container's last lines.
+  # Look for GPU faults in a failed container's last lines, and for progress in a running one's.
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

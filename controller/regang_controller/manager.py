@@ -25,6 +25,7 @@ from regang_controller.controllers.failure.stuck_pods import StuckPodReconciler
 from regang_controller.controllers.nodehealth.controller import NodeHealthReconciler
 from regang_controller.controllers.podgroup.controller import PodGroupReconciler
 from regang_controller.controllers.rerun.controller import RerunReconciler
+from regang_controller.controllers.stall.controller import StallReconciler
 from regang_controller.runtime import serving
 from regang_controller.runtime.election import Election
 from regang_controller.runtime.events import Recorder
@@ -145,6 +146,7 @@ class _Replica:
                 StuckPodReconciler(leader, self.attribution, health).run(),
                 OrphanedPodReconciler(leader, self.predictor).run(),
                 RerunReconciler(leader).run(),
+                StallReconciler(leader, self.predictor).run(),
                 StatusRestorer(leader).run(),
                 scheduler.run(),
                 PodGroupReconciler(

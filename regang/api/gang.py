@@ -16,6 +16,7 @@ from pydantic import (
 
 from regang.api.durations import argo_seconds
 from regang.api.model import Model
+from regang.api.policy import Pattern
 from regang.api.template import PodTemplate, usable
 
 MAX_SIZE = 4096
@@ -137,6 +138,19 @@ class GangSpec(Model):
     active_deadline_seconds: Seconds | None = Field(
         default=None, description="End as Failed this long after the members got their nodes."
     )
+    stall_timeout: Seconds | None = Field(
+        default=None, description="Stop the gang if no member has written output for this long."
+    )
+    stall_initial_delay: Seconds | None = Field(
+        default=None,
+        description="How long after its start the gang is spared by `stallTimeout`. If unset, its "
+        "first output may take three times `stallTimeout`.",
+    )
+    progress_pattern: Pattern | None = Field(
+        default=None,
+        description="An RE2 pattern. Only the lines that contain a match count as output for "
+        "`stallTimeout`.",
+    )
     topology: Topology | None = Field(
         default=None,
         description="Keeps the members together, as in one rack. Set either `required` or "
@@ -159,6 +173,9 @@ class GangSpec(Model):
             raise ValueError(f"minMember: lower it to the gang's size, {self.size}, or less")
         if self.succeed_when is not None and self.succeed_when not in named:
             raise ValueError(f"succeedWhen: name one of the roles ({', '.join(named) or 'none'})")
+        if not self.stall_timeout and (self.stall_initial_delay or self.progress_pattern):
+            field = "progressPattern" if self.progress_pattern else "stallInitialDelay"
+            raise ValueError(f"{field}: has no effect without stallTimeout; set that too")
         return self
 
     @property

@@ -37,6 +37,9 @@ WORKFLOW_UID = "regang.io/workflow-uid"
 RANK = "regang.io/rank"
 REQUIRED = "regang.io/required"
 SCHEDULE_TIMEOUT = "regang.io/schedule-timeout"
+STALL_TIMEOUT = "regang.io/stall-timeout"
+STALL_INITIAL_DELAY = "regang.io/stall-initial-delay"
+PROGRESS_PATTERN = "regang.io/progress-pattern"
 TOPOLOGY_PREFERRED = "regang.io/topology-preferred"
 TOPOLOGY_REQUIRED = "regang.io/topology-required"
 
@@ -69,6 +72,8 @@ RESERVED_FOR = "regang.io/reserved-for"
 
 # The condition of a pod whose end the status webhook holds back.
 HELD = "regang.io/Held"
+# The condition that records a stall, on one pod of the step or gang.
+STALLED = "regang.io/Stalled"
 
 # The two entries that the status webhook adds to `initContainerStatuses`. The API server compares
 # statuses by name, and these cannot clash, since no container's name has a dot.

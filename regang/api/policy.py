@@ -217,6 +217,11 @@ class PolicySpec(Model):
     reservations: Reservations = Field(
         default=Reservations(), description="How long room is kept idle for gangs."
     )
+    faulty_node_stall_timeout: Duration = Field(
+        default="2m",
+        description="How long a gang without a stall timeout may be silent while one of its nodes "
+        "has a fatal signal or an unhealthy device. `0s` means for ever.",
+    )
     default_retry: DefaultRetry | None = Field(
         default=None,
         description="Retries after infrastructure failures, for steps that have no retry "

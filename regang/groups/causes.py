@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from pydantic import ValidationError
 
-from regang.api import names
+from regang.api import names, stall
 from regang.api.gang import Cause
 from regang.argo import error_status, held
 from regang.groups.members import member_state
@@ -47,7 +47,7 @@ def is_stopped(pod: Pod) -> bool:
 
 def answers_our_stop(pod: Pod, cause: Cause) -> bool:
     """Returns whether a member's failure may be its reaction to the signal that we had it sent."""
-    if not is_stopped(pod) or cause.infrastructure:
+    if not is_stopped(pod) or cause.infrastructure or stall.recorded(pod):
         return False
     if cause.rule == "stopped-with-gang":
         return True

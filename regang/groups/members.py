@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from regang.api import stall
 from regang.argo import error_status
 from regang.kube.pods import Pod
 from regang.verdict import failed_at, has_succeeded, was_interrupted
@@ -30,7 +31,7 @@ class MemberState(Enum):
 
 def member_state(pod: Pod) -> MemberState:
     """Returns the state of a member's work, even while the pod's end is held back."""
-    if error_status.error_marker(pod):
+    if error_status.error_marker(pod) or stall.recorded(pod):
         return MemberState.FAILED
     pod = error_status.original(pod)
     if has_succeeded(pod):

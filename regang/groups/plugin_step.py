@@ -70,6 +70,9 @@ MENDS = {
 _SET_BY_REGANG = ("hostname", "restartPolicy", "schedulerName", "subdomain")
 _FIELD_FOR = {
     names.SCHEDULE_TIMEOUT: "scheduleTimeout",
+    names.STALL_TIMEOUT: "stallTimeout",
+    names.STALL_INITIAL_DELAY: "stallInitialDelay",
+    names.PROGRESS_PATTERN: "progressPattern",
     names.TOPOLOGY_PREFERRED: "topology",
     names.TOPOLOGY_REQUIRED: "topology",
 }

@@ -4,9 +4,14 @@ import difflib
 import re
 from collections.abc import Callable, Collection, Iterable
 
+from pydantic import TypeAdapter, ValidationError
+
 from regang.api import names
 from regang.api.durations import argo_seconds
+from regang.api.policy import Pattern
 from regang.kube.meta import Object
+
+STALL_SETTINGS = (names.STALL_TIMEOUT, names.STALL_INITIAL_DELAY, names.PROGRESS_PATTERN)
 
 Items = Iterable[tuple[str, str]]
 
@@ -16,6 +21,7 @@ _LABEL_KEY = re.compile(
     re.ASCII,
 )
 _LONGEST_QUOTE = 100
+_PATTERN = TypeAdapter(Pattern)
 
 
 def is_label_key(text: str) -> bool:
@@ -26,12 +32,23 @@ def _is_timeout(text: str) -> bool:
     return 0 < (argo_seconds(text) or 0) < 2**31
 
 
+def _is_pattern(text: str) -> bool:
+    try:
+        return bool(_PATTERN.validate_python(text))
+    except ValidationError:
+        return False
+
+
+_TIME = (_is_timeout, "seconds above 0, or a duration such as 10m")
 _NODE_LABEL = (is_label_key, "the key of a node label, such as topology.kubernetes.io/zone")
 # The annotations that users write: a test of the value, and the words for what passes it.
 _VALUES: dict[str, tuple[Callable[[str], object], str]] = {
     names.RANK: (re.compile(r"[0-9]{1,9}").fullmatch, "a whole number from 0"),
     names.REQUIRED: (re.compile("true|false").fullmatch, '"true" or "false"'),
-    names.SCHEDULE_TIMEOUT: (_is_timeout, "seconds above 0, or a duration such as 10m"),
+    names.SCHEDULE_TIMEOUT: _TIME,
+    names.STALL_TIMEOUT: _TIME,
+    names.STALL_INITIAL_DELAY: _TIME,
+    names.PROGRESS_PATTERN: (_is_pattern, "an RE2 pattern of up to 1,024 characters"),
     names.TOPOLOGY_REQUIRED: _NODE_LABEL,
     names.TOPOLOGY_PREFERRED: _NODE_LABEL,
 }
@@ -69,8 +86,12 @@ def mistake(labels: Items, annotations: Items) -> str | None:
     for key, value in ours:
         if value and key in _VALUES and not _VALUES[key][0](value):
             return f"the annotation {key} must be {_VALUES[key][1]}, not {value[:_LONGEST_QUOTE]!r}"
+    given = {key for key, value in ours if value}
+    for key in (names.STALL_INITIAL_DELAY, names.PROGRESS_PATTERN):
+        if key in given and names.STALL_TIMEOUT not in given:
+            return f"the annotation {key} has no effect without {names.STALL_TIMEOUT}; set that too"
     both = (names.TOPOLOGY_REQUIRED, names.TOPOLOGY_PREFERRED)
-    if {key for key, value in ours if value}.issuperset(both):
+    if given.issuperset(both):
         return f"the annotations {both[0]} and {both[1]} cannot be combined; remove one"
     return None
 

@@ -38,7 +38,7 @@ def in_python_words(subject: str) -> Iterator[None]:
         yield
     except ValueError as error:
         text = describe(error) if isinstance(error, ValidationError) else str(error)
-        fields = r"(?:^|(?<=; ))[a-zA-Z]+(?=[:.\[])|scheduleTimeout"
+        fields = r"(?:^|(?<=; ))[a-zA-Z]+(?=[:.\[])|(?:schedule|stall)Timeout"
         raise ValueError(f"{subject}: {re.sub(fields, lambda m: to_snake(m[0]), text)}") from None
 
 

@@ -47,6 +47,9 @@ class Gang(Container):
     min_member: int | str | None = None
     succeed_when: str | None = None
     schedule_timeout: int | str | None = None
+    stall_timeout: int | str | None = None
+    stall_initial_delay: int | str | None = None
+    progress_pattern: str | None = None
     topology: Topology | None = None
     shm: str | None = None
 
@@ -112,6 +115,9 @@ class Gang(Container):
             "minMember": self.min_member,
             "succeedWhen": self.succeed_when,
             "scheduleTimeout": self.schedule_timeout,
+            "stallTimeout": self.stall_timeout,
+            "stallInitialDelay": self.stall_initial_delay,
+            "progressPattern": self.progress_pattern,
             "activeDeadlineSeconds": self.active_deadline_seconds,
             "topology": self.topology,
         }

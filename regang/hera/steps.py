@@ -16,6 +16,7 @@ from hera.workflows._mixins import TemplateMixin
 
 from regang.api import names
 from regang.api.gang import MAX_SIZE, Count, Seconds
+from regang.api.policy import Pattern
 from regang.groups import plugin_step, pod_metadata
 from regang.hera.arguments import check_template, in_python_words, is_tag, number
 from regang.hera.memory import with_shm
@@ -36,6 +37,9 @@ def gang(
     shm: str | None = None,
     topology: Topology | None = None,
     schedule_timeout: int | str | None = None,
+    stall_timeout: int | str | None = None,
+    stall_initial_delay: int | str | None = None,
+    progress_pattern: str | None = None,
     **script: Any,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Like Hera's `@script`, but the function runs in `replicas` pods that start together.
@@ -46,6 +50,9 @@ def gang(
         shm: The size of /dev/shm, such as `"64Gi"`.
         topology: `{"required": label}` or `{"preferred": label}`, with a node label.
         schedule_timeout: Seconds, or a duration such as `"10m"`, to wait for nodes.
+        stall_timeout: How long all members may go without output before the gang is stopped.
+        stall_initial_delay: How long after its start the gang is spared by `stall_timeout`.
+        progress_pattern: An RE2 pattern for the lines that count as output.
         **script: The arguments of `@script`. Outputs come from rank 0, and `retry_strategy`
             restarts the gang whole.
     """
@@ -66,6 +73,7 @@ def gang(
         if schedule_timeout is not None:
             seconds = number("schedule_timeout", str(schedule_timeout), Seconds, _TIME)
             annotations[names.SCHEDULE_TIMEOUT] = seconds
+        annotations |= _stall_annotations(stall_timeout, stall_initial_delay, progress_pattern)
         _check_metadata(script, annotations)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -114,6 +122,23 @@ def _check_script_arguments(script: dict[str, Any], size: str) -> None:
         raise ValueError(f"parallelism: all {size} members run at once; raise it, or remove it")
 
 
+def _stall_annotations(timeout: object, initial_delay: object, pattern: object) -> dict[str, str]:
+    """Checks the arguments about stalls, and returns them as the members' annotations."""
+    annotations = {}
+    if timeout is not None:
+        annotations[names.STALL_TIMEOUT] = number("stall_timeout", str(timeout), Seconds, _TIME)
+    elif initial_delay is not None or pattern is not None:
+        name = "stall_initial_delay" if pattern is None else "progress_pattern"
+        raise ValueError(f"{name}: has no effect without stall_timeout; set that too")
+    if initial_delay is not None:
+        seconds = number("stall_initial_delay", str(initial_delay), Seconds, _TIME)
+        annotations[names.STALL_INITIAL_DELAY] = seconds
+    if pattern is not None:
+        wanted = "an RE2 pattern of up to 1,024 characters"
+        annotations[names.PROGRESS_PATTERN] = number("progress_pattern", pattern, Pattern, wanted)
+    return annotations
+
+
 def _check_metadata(script: dict[str, Any], ours: dict[str, str]) -> None:
     """Checks the user's keys under `regang.io/`, beside the annotations that @gang adds."""
     labels, given = script.get("labels") or {}, script.get("annotations") or {}
@@ -123,11 +148,15 @@ def _check_metadata(script: dict[str, Any], ours: dict[str, str]) -> None:
             raise ValueError(f"{argument}: @gang sets {key} itself; remove it")
     annotations = given | ours
     # A tag is checked on the pod, once Argo has filled it in.
-    values = ((key, "" if is_tag(value) else str(value)) for key, value in annotations.items())
-    if mistake := pod_metadata.mistake(labels.items(), values):
+    values = {key: "" if is_tag(value) else str(value) for key, value in annotations.items()}
+    if is_tag(annotations.get(names.STALL_TIMEOUT)):
+        # The other settings for stalls need a timeout beside them.
+        values[names.STALL_TIMEOUT] = "1"
+    if mistake := pod_metadata.mistake(labels.items(), values.items()):
         raise ValueError(mistake)
     scheduler = script.get("scheduler_name") or names.SCHEDULER
-    if scheduler != names.SCHEDULER and not pod_metadata.KNOWN.isdisjoint(annotations):
+    for_scheduler = pod_metadata.KNOWN.difference(pod_metadata.STALL_SETTINGS)
+    if scheduler != names.SCHEDULER and not for_scheduler.isdisjoint(annotations):
         raise ValueError(
             "scheduler_name: only regang's scheduler applies topology and schedule_timeout; "
             "remove it, or them"

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 
+from regang.api import stall
 from regang.argo import error_status
 from regang.kube.log_tail import TAIL_BYTES
 from regang.kube.meta import epoch
@@ -34,7 +35,10 @@ class Case:
         self.events = events
         self.exits = containers.exits(pod)
         self.first = first = self.exits[0] if self.exits else None
-        self.failed = pod.status.phase == "Failed" or (first is not None and self._main_is_over())
+        self.stall = stall.recorded(pod)
+        """A stalled pod has failed from that moment, however it then ends."""
+        ended = pod.status.phase == "Failed" or (first is not None and self._main_is_over())
+        self.failed = ended or self.stall is not None
 
         found = disruptions.find(pod, first, events)
         self.failed_before_disruption = bool(
@@ -53,7 +57,7 @@ class Case:
     def troubled(self) -> bool:
         """Whether anything may be wrong with the pod. If not, it skips the rules."""
         if self.failed:
-            return not self._work_done()
+            return self.stall is not None or not self._work_done()
         return bool(self.waiting) or self.ended_from_outside
 
     @property

@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from regang.api import names
+from regang.api import names, stall
 from regang.argo import error_status, node_names
 from regang.kube.meta import epoch
 from regang.kube.pods import ContainerStatus, Pod, Terminated
@@ -69,7 +69,7 @@ def exits(pod: Pod) -> list[Exit]:
         Exit(
             status.name,
             state,
-            _is_executor(pod, status.name),
+            is_executor(pod, status.name),
             epoch(state.finished_at) if state.finished_at else math.inf,
             _unhealthy_device(status),
         )
@@ -114,6 +114,8 @@ def has_succeeded(pod: Pod) -> bool:
 
     A program that traps SIGTERM exits 0 halfway through, which is no success.
     """
+    if stall.recorded(pod):
+        return False
     if pod.owner("Gang"):
         return _member_has_succeeded(pod)
     if _is_disrupted(pod) and _deleted_before(pod, work_finished_at(pod)):
@@ -167,7 +169,7 @@ def never_started(pod: Pod) -> bool:
     return not any(
         _may_have_run(status, initialized)
         for status in pod.status.container_statuses
-        if not _is_executor(pod, status.name)
+        if not is_executor(pod, status.name)
     )
 
 
@@ -180,7 +182,7 @@ def _may_have_run(status: ContainerStatus, initialized: bool) -> bool:
     return end is not None and end.reason not in NOT_STARTED and (end.reason != LOST or initialized)
 
 
-def _is_executor(pod: Pod, name: str) -> bool:
+def is_executor(pod: Pod, name: str) -> bool:
     """Returns whether the container is Argo's. A pod's only container never is."""
     return name in _EXECUTORS and [each.name for each in pod.spec.containers] != [name]
 
@@ -204,7 +206,7 @@ def _unhealthy_device(status: ContainerStatus) -> str | None:
 
 def work_finished_at(pod: Pod) -> float | None:
     """Returns when `main` exited or, with no `main`, the last of the workload's containers."""
-    own = [each for each in pod.status.container_statuses if not _is_executor(pod, each.name)]
+    own = [each for each in pod.status.container_statuses if not is_executor(pod, each.name)]
     ends = [each.state.terminated for each in [s for s in own if s.name == "main"] or own]
     times = [epoch(end.finished_at) for end in ends if end and end.finished_at]
     return max(times) if times and len(times) == len(ends) else None

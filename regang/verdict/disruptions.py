@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from regang.api import names
+from regang.api import names, stall
 from regang.kube.meta import Condition, epoch
 from regang.kube.pods import Pod
 from regang.verdict import containers
@@ -80,6 +80,8 @@ def was_interrupted(pod: Pod, events: Sequence[tuple[str, str]] = ()) -> bool:
 
     A program that saves its state on SIGTERM exits 0 halfway through its work.
     """
+    if stall.recorded(pod):
+        return True
     found = find(pod, None, events)
     if found is None or found.at is None:
         return False

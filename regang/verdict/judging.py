@@ -84,6 +84,8 @@ def failed_at(pod: Pod) -> float | None:
         return None
     first = case.first
     times = [case.disruption and case.disruption.at, first and first.at]
+    if case.stall and case.stall.last_transition_time:
+        times.append(epoch(case.stall.last_transition_time))
     if known := [time for time in times if time and math.isfinite(time)]:
         return min(known)
     ready = case.pod.condition("Ready")
@@ -117,6 +119,7 @@ def _verdict(case: Case, rule: Rule) -> Verdict:
         container=case.first.container if case.failed and case.first else case.stuck_container,
         code=case.first.state.exit_code if case.first else "",
         kubelet=_quote(case.pod.status.message or case.pod.status.reason),
+        stall=_quote(case.stall.message if case.stall else ""),
         disruption=_quote(case.disruption.message if case.disruption else ""),
     )
     return Verdict(

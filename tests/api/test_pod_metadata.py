@@ -33,6 +33,11 @@ NOT_ON_PODS = {
             ({}, {"topology-preferred": text}, "key of a node label")
             for text in ("a rack", "rack=1", "-rack", "a/b/c", "Example.com/rack", "r" * 64)
         ),
+        ({}, {"stall-timeout": "0"}, "such as 10m"),
+        ({}, {"stall-timeout": "5", "stall-initial-delay": "soon"}, "such as 10m"),
+        ({}, {"stall-timeout": "5", "progress-pattern": r"(a)\1"}, "an RE2 pattern"),
+        ({}, {"stall-timeout": "", "progress-pattern": "step"}, "no effect without"),
+        ({}, {"stall-timeout": "5", "stall-initial-delay": "1h", "progress-pattern": "^a"}, None),
         ({}, {"required": "yes"}, '"true" or "false"'),
         ({}, {"topology-required": "zone", "topology-preferred": "rack"}, "remove one"),
         ({"gang": "a", "gang-size": "2", "steered": "true"}, {"rank": "", "verdict": "{}"}, None),

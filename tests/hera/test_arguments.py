@@ -146,6 +146,11 @@ def test_each_of_heras_arguments_has_an_effect_or_is_refused(form, name):
         ({"shm": "1Gi", "volumes": EmptyDirVolume(name="a", mount_path="/dev/shm")}, "shm: anot"),
         ({"shm": "1Gi", "volumes": EmptyDirVolume(name="shm", mount_path="/a")}, "shm: another"),
         *(({"schedule_timeout": t}, "schedule_timeout") for t in (0, -5, "1d", True)),
+        *(({"stall_timeout": t}, "stall_timeout") for t in (0, "1d", True)),
+        ({"stall_timeout": 5, "stall_initial_delay": "soon"}, "stall_initial_delay"),
+        *(({"stall_timeout": 5, "progress_pattern": p}, "progress_pattern") for p in ("(", "", 1)),
+        ({"progress_pattern": "step"}, "progress_pattern: has no effect without stall_timeout"),
+        ({"stall_initial_delay": 5}, "stall_initial_delay: has no effect without stall_timeout"),
         *(({"active_deadline_seconds": t}, "active_deadline_seconds") for t in (0, "1d")),
         *(({"timeout": t}, "timeout: write a duration") for t in ("600", 600, "1d")),
         ({"resources": Resources(gpus="eight")}, "resources: 'eight' is not a quantity"),
@@ -204,6 +209,13 @@ def test_what_only_a_gang_of_steps_refuses(arguments, complaint):
 def test_what_only_a_plugin_step_refuses(roles, arguments, complaint):
     with pytest.raises(ValueError, match=complaint):
         Gang(name="job", roles=roles, **arguments)
+
+
+@both_forms
+@pytest.mark.parametrize("timeout", [617, TAG])
+def test_the_settings_for_stalls_reach_the_workflow(form, timeout):
+    built = str(form(stall_timeout=timeout, stall_initial_delay=1801, progress_pattern="^epoch"))
+    assert all(text in built for text in (str(timeout), "1801", "^epoch"))
 
 
 @both_forms

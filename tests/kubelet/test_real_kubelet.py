@@ -7,6 +7,8 @@ from itertools import groupby
 import pytest
 
 from regang.api import names
+from regang.kube.meta import epoch, timestamp
+from regang_sandbox.nodes.server import select
 from regang_sandbox.nodes.statuses import is_terminal, outline_of
 from regang_sandbox.processes import LOOPBACK
 from regang_sandbox.sandbox import Sandbox
@@ -17,6 +19,7 @@ from tests.kubelet.device_plugin import DEVICES, RESOURCE
 from tests.kubelet.images import IMAGE
 from tests.kubelet.real_node import NAME as REAL
 from tests.kubelet.real_node import advertised, real_node
+from tests.workflows import recorded
 
 pytestmark = [pytest.mark.kubelet, pytest.mark.timeout(400)]
 
@@ -194,3 +197,37 @@ def test_a_gpu_fault_is_found_in_a_real_containers_log(bench):
     judged = bench.api.wait("Pod", pod, lambda p: p["metadata"]["annotations"][names.VERDICT])
     assert json.loads(judged["metadata"]["annotations"][names.VERDICT])["cause"] == "infrastructure"
     assert "RuntimeError" not in json.dumps([judged["status"], first["message"]])
+
+
+def test_a_stall_is_found_in_a_real_containers_log(bench):
+    start_regang(bench)
+    plain = {names.STALL_TIMEOUT: "4"}
+    picky = plain | {names.PROGRESS_PATTERN: r"^step \d+$"}
+    works = "for n in 1 2 3 4 5 6 7 8 9 10; do echo step $n; sleep 1; done; "
+    cases = {
+        "silent": (plain, f"trap 'exit 0' TERM; {works} sleep 999 & wait"),
+        "chatty": (picky, f"{works} while true; do echo idle; sleep 1; done"),
+    }
+    pods = {
+        name: bench.run(name, REAL, script, metadata={"annotations": annotations})
+        for name, (annotations, script) in cases.items()
+    }
+    for name, pod in pods.items():
+        (node,) = steps(bench.workspace.finished(name))
+        assert node["phase"] == "Failed"
+        assert f"the step on node {REAL} stalled" in node["message"]
+        assert "step 10" in bench.api.logs(pod, "main")
+        verdict, _ = recorded(bench.api, pod)
+        assert (verdict["rule"], verdict["unclear"]) == ("stalled", True)
+
+    path = bench.api.path("Pod", pods["silent"], None, "log")
+    stamped = bench.api.request("GET", path, container="main", timestamps="true").text
+    parts = (line.split(" ", 1) for line in stamped.splitlines(keepends=True))
+    lines = [(epoch(stamp), text) for stamp, text in parts]
+    for query in (
+        {"sinceTime": timestamp(lines[5][0])},
+        {"sinceTime": timestamp(lines[5][0]), "tailLines": "2", "limitBytes": "20"},
+        {"sinceSeconds": "3600", "tailLines": "3"},
+    ):
+        real = bench.api.request("GET", path, container="main", **query).content
+        assert real == select(lines, query, lines[-1][0])

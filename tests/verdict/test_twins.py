@@ -2,6 +2,7 @@
 
 import pytest
 
+from regang.api import names
 from regang.verdict import classify
 from regang.verdict.rules import RULES
 from tests.builders import REJECTED, REJECTION
@@ -55,7 +56,12 @@ def with_device(pod, name, health):
     return pod
 
 
+def stalled(reason):
+    return scene(exited(143), condition(names.STALLED, reason, message="on gpu-7"), **DEADLINE)
+
+
 INFRASTRUCTURE = {
+    "stalled-on-faulty-node": [stalled("NodeFault")],
     "no-healthy-devices": [
         not_allocated("no healthy devices present; cannot allocate unhealthy devices habana.ai/x"),
         not_allocated("cannot allocate unregistered device google.com/tpu"),
@@ -316,6 +322,7 @@ USER = {
 }
 
 UNCLEAR = {
+    "stalled": [stalled("NoProgress")],
     "peer-lost": [
         prints("RuntimeError: Connection closed by peer\n" + EMISSARY),
         prints("Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE)"),

@@ -40,10 +40,14 @@ _DISRUPTED = (
     "(has(object.metadata.deletionTimestamp) || has(object.status.conditions)"
     " && object.status.conditions.exists(c, c.type == 'DisruptionTarget' && c.status == 'True'))"
 )
+_STALLED = (
+    "(has(object.status.conditions)"
+    f" && object.status.conditions.exists(c, c.type == '{names.STALLED}'))"
+)
 _ENDING = {
     "ended-badly": "has(object.status.phase) && (object.status.phase == 'Failed'"
-    f" || object.status.phase == 'Succeeded' && {_DISRUPTED})",
-    "new-or-resent": f"!{_WAS_OVER} || {_marked('oldObject')}"
+    f" || object.status.phase == 'Succeeded' && ({_DISRUPTED} || {_STALLED}))",
+    "new-or-resent": f"!{_WAS_OVER} || {_marked('oldObject')} || {_STALLED}"
     " || oldObject.status.phase == 'Failed' && (object.status.phase == 'Succeeded'"
     f" || has(oldObject.status.message) && !{_HAS_MESSAGE} && {_DISRUPTED})",
     "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}"
@@ -141,6 +145,8 @@ def desired(
     # defaultRetry covers steps with no strategy, and a rerun has its first pod's name.
     retry = _node_name_matches("." if policy.default_retry else node_names.LATER_ATTEMPT)
     may_retry = _node_name_matches(".") if policy.default_retry else _HAS_STRATEGY
+    # A stalled step gets its message, whether or not it is retried.
+    may_retry += f" || {_STALLED}"
     entries += [
         entry(
             "argo-retry",

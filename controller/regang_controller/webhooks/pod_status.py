@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from regang.api import names
+from regang.api import names, stall
 from regang.api.gang import Cause
 from regang.api.outcome import Outcome
 from regang.argo import error_status, held, node_names
@@ -35,6 +35,10 @@ async def review(context: Context, predictor: RetryPredictor, new: Json, old: Js
     if not (pod.finished and node_names.is_step(pod)):
         return
     stored = old["status"]
+    if (stalled := stall.recorded(pod)) and stored.get("phase") != "Succeeded":
+        # The kubelet would name a deadline, or report success for an exit 0 on SIGTERM.
+        new["status"] |= {"phase": "Failed", "message": stalled.message}
+        pod = msgspec.convert(new, Pod)
     if mark := status_rewrite.error_marker_of(stored):
         new["status"] = status_rewrite.rewrite_status(new, mark)
     elif stored.get("phase") in ("Failed", "Succeeded"):
@@ -153,7 +157,7 @@ def _of_gang(pod: Pod, cause: Cause) -> Verdict:
     """Gives a member its gang's verdict, because a loop takes the phase of its last failure."""
     # Argo may recreate a lost member under its name, and that pod is not the one that failed.
     was_stopped = pod.status.reason in ("DeadlineExceeded", names.GANG_ENDED)
-    if cause.pod == pod.metadata.name and not was_stopped:
+    if cause.pod == pod.metadata.name and (stall.recorded(pod) or not was_stopped):
         rule, summary = cause.rule, cause.message
     else:
         rule = "gang-member-lost" if cause.infrastructure else "gang-member-failed"

@@ -193,6 +193,11 @@ spec:
                     pattern: ^([0-9]{1,6}[hms]){1,3}$
                     type: string
                 type: object
+              faultyNodeStallTimeout:
+                description: How long a gang without a stall timeout may be silent while one of its nodes
+                  has a fatal signal or an unhealthy device. `0s` means for ever.
+                pattern: ^([0-9]{1,6}[hms]){1,3}$
+                type: string
               defaultRetry:
                 description: Retries after infrastructure failures, for steps that have no retry strategy.
                   Off if unset.

@@ -94,6 +94,18 @@ spec:
               activeDeadlineSeconds:
                 description: End as Failed this long after the members got their nodes.
                 x-kubernetes-int-or-string: true
+              stallTimeout:
+                description: Stop the gang if no member has written output for this long.
+                x-kubernetes-int-or-string: true
+              stallInitialDelay:
+                description: How long after its start the gang is spared by `stallTimeout`. If unset,
+                  its first output may take three times `stallTimeout`.
+                x-kubernetes-int-or-string: true
+              progressPattern:
+                maxLength: 1024
+                minLength: 1
+                type: string
+                description: An RE2 pattern. Only the lines that contain a match count as output for `stallTimeout`.
               topology:
                 description: Keeps the members together, as in one rack. Set either `required` or `preferred`.
                 properties:

@@ -6,11 +6,11 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [patch, delete]
-# End the pods of a fenced node, and those whose end the status webhook has held.
+# End the pods of a fenced node, and those whose end the status webhook has held. Record stalls.
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]
-# Look for GPU faults in a failed container's last lines.
+# Look for GPU faults in a failed container's last lines, and for progress in a running one's.
 - apiGroups: [""]
   resources: [pods/log]
   verbs: [get]

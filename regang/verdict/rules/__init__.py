@@ -6,10 +6,12 @@ from regang.verdict.rules.endings import DISRUPTIONS, LIMITS
 from regang.verdict.rules.exits import EXITS
 from regang.verdict.rules.rejections import REJECTIONS
 from regang.verdict.rules.rule import Rule
+from regang.verdict.rules.stalls import STALLS
 from regang.verdict.rules.starts import STARTS, WAITS
 
 # Each section is about one kind of pod, and is skipped for the others.
 _SECTIONS: tuple[tuple[tuple[Rule, ...], Test], ...] = (
+    (STALLS, lambda case: case.stall is not None),
     (LIMITS, lambda case: case.ended_from_outside),
     (REJECTIONS, lambda case: bool(case.reason)),
     (DISRUPTIONS, lambda case: case.ended_from_outside),

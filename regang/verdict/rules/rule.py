@@ -42,7 +42,7 @@ class Rule:
     """For operators, in Markdown."""
     test: matching.Test
     summary: str
-    """May use {node}, {container} and {code}, and the messages {kubelet} and {disruption}."""
+    """May use {node}, {container} and {code}, and the messages {kubelet}, {disruption}, {stall}."""
     about_device: bool = False
     reads_output: bool = False
 

@@ -50,7 +50,7 @@ class Pods:
     def set_status(self, pod: str | Object, status: Object, log: str = "") -> None:
         """Makes `status` the kubelet's own, which it writes and then defends."""
         worker = self._worker(pod)
-        worker.outputs[worker.pod["spec"]["containers"][-1]["name"]].log += log
+        worker.outputs[worker.pod["spec"]["containers"][-1]["name"]].write(log)
         self._call(lambda: worker.override(status))
 
     def agent(self, workflow: str) -> Agent:

@@ -8,6 +8,7 @@ The language is a sliver of sh: `sleep`, `echo`, `exit`, `true`, `false`, `[ a =
 import asyncio
 import re
 import shlex
+import time
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -27,10 +28,19 @@ Statement = tuple[str, list[str]]
 
 @dataclass
 class Output:
-    log: str = ""
+    lines: list[tuple[float, str]] = field(default_factory=list)
+    """Each line of the log, after the time at which it was written."""
     files: dict[str, str] = field(default_factory=dict)
     on_sigterm: int | None = None
     """The exit code with which the program answers SIGTERM, if it has set a trap."""
+
+    @property
+    def log(self) -> str:
+        return "".join(line for _, line in self.lines)
+
+    def write(self, text: str) -> None:
+        """Adds the text to the log."""
+        self.lines += [(time.time(), line) for line in text.splitlines(keepends=True)]
 
 
 def script_of(container: Object, source: str = "") -> str:
@@ -76,7 +86,7 @@ async def run(statements: list[Statement], output: Output) -> int:
             case ["echo", *text, ">", path]:
                 output.files[path] = " ".join(text)
             case ["echo", *text]:
-                output.log += " ".join(text) + "\n"
+                output.write(" ".join(text) + "\n")
             case ["[", left, operator, right, "]"]:
                 code = int((left == right) != (operator == "="))
             case ["trap", action, "TERM"]:

@@ -54,9 +54,12 @@ class Simulator:
         task.add_done_callback(self._reap)
         return task
 
-    def worker(self, namespace: str, name: str) -> Worker | None:
+    def worker(self, namespace: str, name: str, dead: bool = False) -> Worker | None:
+        """Returns the pod's worker, if its node is up or, with `dead`, if it is down."""
         for kubelet in self.kubelets.values():
-            for worker in kubelet.workers.values() if kubelet.fault.kind != "dead" else ():
+            for worker in (
+                kubelet.workers.values() if (kubelet.fault.kind == "dead") == dead else ()
+            ):
                 metadata = worker.pod["metadata"]
                 if (metadata["namespace"], metadata["name"]) == (namespace, name):
                     return worker

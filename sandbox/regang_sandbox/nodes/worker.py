@@ -172,11 +172,11 @@ class Worker:
 
     def _exit(self, container: Object, how: Exit) -> None:
         output = self.outputs[container["name"]]
-        output.log += how.log
+        output.write(how.log)
         if how.code == outcomes.TERMINATED.code and output.on_sigterm is not None:
             how = replace(how, code=output.on_sigterm)
         if self._step and how.code and how.reason in ("", "Error"):
-            output.log += f"Error: exit status {how.code}\n"  # as Argo's emissary does
+            output.write(f"Error: exit status {how.code}\n")  # as Argo's emissary does
         falls_back = container["terminationMessagePolicy"] == "FallbackToLogsOnError"
         if how.code and falls_back and not how.message:
             how = replace(how, message=output.log[-2048:])

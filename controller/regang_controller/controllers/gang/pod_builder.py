@@ -90,6 +90,12 @@ class PodBuilder:
             annotations[names.TOPOLOGY_REQUIRED] = topology.required
         elif topology and topology.preferred:
             annotations[names.TOPOLOGY_PREFERRED] = topology.preferred
+        stall_settings = {
+            names.STALL_TIMEOUT: self._spec.stall_timeout,
+            names.STALL_INITIAL_DELAY: self._spec.stall_initial_delay,
+            names.PROGRESS_PATTERN: self._spec.progress_pattern,
+        }
+        annotations |= {key: str(value) for key, value in stall_settings.items() if value}
         owner = msgspec.to_builtins(gang.reference)
         return {
             "name": pod_name(gang, rank),

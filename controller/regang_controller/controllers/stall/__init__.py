@@ -1,0 +1,1 @@
+"""Stops the steps and gangs that have stopped making progress."""
