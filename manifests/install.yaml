@@ -612,7 +612,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  # Notice Services that outlive their gang, and room in the quota that a gang waits for.
+  # Notice Services that outlive their gang, and admit whole gangs to quotas.
   - apiGroups: [""]
     resources: [services, resourcequotas]
     verbs: [list, watch]
@@ -691,6 +691,10 @@ rules:
     resources: [leases]
     resourceNames: [regang]
     verbs: [get, update]
+  # Store the claims that gangs have on each namespace's ResourceQuotas.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, delete]
   # Keep the webhooks' certificate authority. RBAC cannot limit `create` to a name.
   - apiGroups: [""]
     resources: [secrets]

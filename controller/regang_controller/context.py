@@ -13,6 +13,7 @@ from regang_controller.runtime.events import Recorder
 from regang_controller.services.classifier import Classifier
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
+from regang_controller.services.quota.admission import QuotaAdmission
 from regang_controller.settings import Settings
 
 
@@ -28,6 +29,7 @@ class Context:
     policies: Policies
     classifier: Classifier
     failed_nodes: FailedNodeCache
+    quotas: QuotaAdmission
     clock: Callable[[], float] = time.time
 
 

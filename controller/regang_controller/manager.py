@@ -33,6 +33,7 @@ from regang_controller.scheduler.scheduler import Scheduler
 from regang_controller.services.classifier import Classifier
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
+from regang_controller.services.quota.admission import QuotaAdmission
 from regang_controller.services.retry_predictor import RetryPredictor
 from regang_controller.settings import Settings
 from regang_controller.webhooks import server as webhooks
@@ -63,6 +64,7 @@ def _view(settings: Settings, client: Client) -> Context:
         policies=policies,
         classifier=Classifier(client, policies, time.time),
         failed_nodes=FailedNodeCache(),
+        quotas=QuotaAdmission(settings, client, policies, time.time),
     )
 
 
@@ -105,6 +107,7 @@ class _Replica:
             context.namespaces,
             policies.stored,
             self.registrar.stored,
+            *context.quotas.caches,
         )
         with contextlib.ExitStack() as handlers:
             handlers.enter_context(policies.stored.subscribe(policies.on_policy))
@@ -114,6 +117,7 @@ class _Replica:
             handlers.enter_context(context.pods.subscribe(context.classifier.on_pod))
             handlers.enter_context(context.pods.subscribe(self.attribution.on_pod))
             handlers.enter_context(context.pods.subscribe(self.recreated.on_pod))
+            handlers.enter_context(context.quotas.following(context.pods, self.registrar.stored))
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.cert_rotator.run(self.registrar.trusts))
                 # A replica that wins at once need list only once.

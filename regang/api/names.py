@@ -30,6 +30,8 @@ SERVICE = "regang.io/service"
 ROLE = "regang.io/role"
 # On a Gang's members: a digest that all attempts at one step share.
 STEP_KEY = "regang.io/lineage"
+# On a ConfigMap of ours: the namespace whose gangs' claims on ResourceQuotas it holds.
+QUOTA_CLAIMS = "regang.io/quota-claims"
 # On a Gang, so that the plugin can watch its own workflow's Gangs.
 WORKFLOW_UID = "regang.io/workflow-uid"
 

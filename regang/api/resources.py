@@ -30,6 +30,7 @@ EVENTS = Resource("v1", "Event", "events")
 SECRETS = Resource("v1", "Secret", "secrets")
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 SERVICES = Resource("v1", "Service", "services")
+RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 WEBHOOK_CONFIGURATIONS = Resource(

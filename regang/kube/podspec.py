@@ -174,6 +174,7 @@ class PodSpec(PartialStruct):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int = 0
+    priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
     active_deadline_seconds: int | None = None
     termination_grace_period_seconds: int = 30

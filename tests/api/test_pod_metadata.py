@@ -8,6 +8,7 @@ from regang.groups import pod_metadata
 ROOT = Path(__file__).parents[2]
 # Keys of nodes, Gangs and Leases, and names that are no keys.
 NOT_ON_PODS = {
+    "quota-claims",
     "rerun",
     "reruns",
     "health",

@@ -27,6 +27,7 @@ from regang_controller.services import stopping
 from regang_controller.services.classifier import Classifier
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
+from regang_controller.services.quota.admission import QuotaAdmission
 from regang_controller.services.retry_predictor import RetryPredictor
 from regang_controller.settings import Settings
 from regang_controller.webhooks import pod_status
@@ -103,6 +104,7 @@ class Cluster(Client):
             policies=policies,
             classifier=Classifier(self, policies, now),
             failed_nodes=FailedNodeCache(),
+            quotas=QuotaAdmission(Settings(), self, policies, now),
             clock=now,
         )
         self._predictor = RetryPredictor(self, policies)

@@ -8,9 +8,9 @@ from regang.kube.cache import Cache
 from regang_controller.context import LeaderContext
 from regang_controller.controllers.agentpod.controller import AgentPodReconciler
 from regang_controller.controllers.gang.controller import GangReconciler
-from regang_controller.controllers.gang.quota import QUOTAS, Quota
 from regang_controller.controllers.gang.types import Gang
 from regang_controller.controllers.members.service import Services
+from regang_controller.controllers.quota.controller import QuotaReconciler
 from regang_controller.controllers.stepgang.controller import StepGangReconciler
 from regang_controller.services.workflow_cache import WorkflowCache
 
@@ -18,9 +18,9 @@ from regang_controller.services.workflow_cache import WorkflowCache
 async def run(leader: LeaderContext) -> None:
     """Fills the caches that only the gang controllers need, then runs them until cancelled."""
     stored = Cache(leader.client, resources.GANGS.path(), Gang)
-    quotas = Cache(leader.client, QUOTAS.path(), Quota)
+    quotas = leader.context.quotas.ledgers.cache
     services = Services(leader.client)
-    caches = (stored, quotas, services.cache)
+    caches = (stored, services.cache)
     async with asyncio.TaskGroup() as tasks:
         for cache in caches:
             tasks.create_task(cache.run())
@@ -43,6 +43,7 @@ async def run(leader: LeaderContext) -> None:
             ):
                 subscriptions.enter_context(subscription)
             tasks.create_task(gangs.creation_queue.queue.run(workers=4))
+            tasks.create_task(QuotaReconciler(leader, stored, workflows).run())
             tasks.create_task(steps.queue.run(workers=8))
             tasks.create_task(agents.queue.run(workers=1))
             await gangs.queue.run(workers=16)

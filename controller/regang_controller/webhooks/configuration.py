@@ -87,7 +87,12 @@ _UNFINISHED_STEP = {"matchLabels": {names.ARGO_COMPLETED: "false"}}
 
 
 def desired(
-    settings: Settings, policy: PolicySpec, authorities: Sequence[Authority], *, reachable: bool
+    settings: Settings,
+    policy: PolicySpec,
+    authorities: Sequence[Authority],
+    *,
+    reachable: bool,
+    with_claims: Sequence[str] = (),
 ) -> list[Json]:
     """Returns the entries that the webhook configuration should have.
 
@@ -138,6 +143,7 @@ def desired(
             {"of-a-step": _node_name_matches(".")},
             namespaceSelector={},
             objectSelector={"matchExpressions": in_a_gang},
+            sideEffects="NoneOnDryRun",
         ),
     ]
     if policy.mode == "Observe":
@@ -182,6 +188,24 @@ def desired(
             timeoutSeconds=STATUS_TIMEOUT,
         ),
     ]
+    if with_claims:
+        # Only in the namespaces where a gang has a claim on a quota does every new pod reach us.
+        named = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [*with_claims]}
+        # Later webhooks may add to a member's cost. Any other pod must be counted only once.
+        kinds = (("quota", "DoesNotExist", "Never"), ("member-quota", "Exists", "IfNeeded"))
+        entries += [
+            entry(
+                name,
+                "quota",
+                creation,
+                {},
+                namespaceSelector={"matchExpressions": [named]},
+                objectSelector={"matchExpressions": [{"key": names.GANG, "operator": operator}]},
+                sideEffects="NoneOnDryRun",
+                reinvocationPolicy=again,
+            )
+            for name, operator, again in kinds
+        ]
     return entries
 
 

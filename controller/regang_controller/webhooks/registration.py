@@ -70,7 +70,11 @@ class Registrar:
             queue.add(names.WEBHOOKS)
 
         queue = WorkQueue("webhooks", reconcile)
-        watched = (self._context.policies.listeners, self._cert_rotator.listeners)
+        watched = (
+            self._context.policies.listeners,
+            self._cert_rotator.listeners,
+            self._context.quotas.store.namespace_listeners,
+        )
         for listeners in watched:
             listeners.append(wake)
         try:
@@ -118,6 +122,7 @@ class Registrar:
             context.policies.current,
             self._cert_rotator.authorities,
             reachable=reachable,
+            with_claims=context.quotas.store.namespaces,
         )
         owner = stored.owner("Namespace")
         if owner and owner.uid == namespace.metadata.uid and _agrees(stored.webhooks, wanted):

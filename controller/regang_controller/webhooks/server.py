@@ -1,4 +1,4 @@
-"""Serves the webhooks over HTTP. They never deny a request: at worst they leave it unchanged."""
+"""Serves the webhooks over HTTP. On any trouble they leave a request unchanged."""
 
 import asyncio
 import base64
@@ -18,7 +18,7 @@ from regang.kube.errors import ApiError
 from regang_controller.context import Context
 from regang_controller.runtime.election import Election
 from regang_controller.services.retry_predictor import RetryPredictor
-from regang_controller.webhooks import configuration, pod_status, retry_pod, workflow_retry
+from regang_controller.webhooks import configuration, pod_status, quota, retry_pod, workflow_retry
 from regang_controller.webhooks.cert_rotator import CertRotator
 from regang_controller.webhooks.recreated_pods import RecreatedPods
 
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 Json = dict[str, Any]
 Mutation = Callable[[Json, Json], Awaitable[None]]
 """Changes the new object in place. The second argument is the old one."""
+Check = Callable[[Json], Awaitable[str | None]]
+"""Returns why the new object is refused, if it is. A dry run is never checked."""
 
 # A review holds two objects, and the API server takes none above 3 MiB.
 MAX_BODY = 7 << 20
@@ -51,6 +53,7 @@ class _Request(msgspec.Struct, rename="camel"):
     object: msgspec.Raw
     old_object: Json | None = None
     namespace: str = ""
+    dry_run: bool = False
 
 
 class _Review(msgspec.Struct):
@@ -88,6 +91,12 @@ def build(
     async def on_probe(lease: Json, _old: Json) -> None:
         lease["metadata"].setdefault("annotations", {})[names.PROBE] = webhook_probe.REACHED
 
+    async def unchanged(_pod: Json, _old: Json) -> None:
+        pass
+
+    async def within_quota(pod: Json) -> str | None:
+        return await quota.refusal(context, pod)
+
     return serve(
         cert_rotator,
         {
@@ -98,11 +107,15 @@ def build(
             "probe": on_probe,
             "argo-retry": on_argo_retry,
             "argo-resubmit": on_argo_resubmit,
+            "quota": unchanged,
         },
+        {"members": within_quota, "quota": within_quota},
     )
 
 
-def serve(cert_rotator: CertRotator, mutations: dict[str, Mutation]) -> FastAPI:
+def serve(
+    cert_rotator: CertRotator, mutations: dict[str, Mutation], checks: dict[str, Check]
+) -> FastAPI:
     async def admit(call: Request) -> Response:
         began, webhook = time.perf_counter(), call.path_params["webhook"]
         if not cert_rotator.accepting:
@@ -116,14 +129,18 @@ def serve(cert_rotator: CertRotator, mutations: dict[str, Mutation]) -> FastAPI:
                 return Response(f"a review may have {MAX_BODY} bytes\n", status_code=413)
         try:
             request = msgspec.json.decode(bytes(body), type=_Review).request
-            patch = await _patch(webhook, mutations[webhook], request)
+            patch, refusal = await _review(
+                webhook, mutations[webhook], checks.get(webhook), request
+            )
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
             return Response(f"not an AdmissionReview: {error}\n", status_code=400)
         except _Unavailable as error:
             _SECONDS.labels(webhook, "unavailable").observe(time.perf_counter() - began)
             return Response(f"{error}\n", status_code=503)
-        answer: Json = {"uid": request.uid, "allowed": True}
-        if patch:
+        answer: Json = {"uid": request.uid, "allowed": not refusal}
+        if refusal:
+            answer["status"] = {"code": 403, "reason": "Forbidden", "message": refusal}
+        elif patch:
             encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
             answer |= {"patchType": "JSONPatch", "patch": encoded}
         review = {
@@ -131,7 +148,7 @@ def serve(cert_rotator: CertRotator, mutations: dict[str, Mutation]) -> FastAPI:
             "kind": "AdmissionReview",
             "response": answer,
         }
-        result = "changed" if patch else "unchanged"
+        result = "refused" if refusal else "changed" if patch else "unchanged"
         _SECONDS.labels(webhook, result).observe(time.perf_counter() - began)
         return Response(msgspec.json.encode(review), media_type="application/json")
 
@@ -140,7 +157,11 @@ def serve(cert_rotator: CertRotator, mutations: dict[str, Mutation]) -> FastAPI:
     return app
 
 
-async def _patch(webhook: str, mutate: Mutation, request: _Request) -> list[Json]:
+async def _review(
+    webhook: str, mutate: Mutation, check: Check | None, request: _Request
+) -> tuple[list[Json], str | None]:
+    """Returns the patch, and the refusal if there is one. A check that fails keeps the patch."""
+    patch: list[Json] = []
     before, after = (msgspec.json.decode(request.object, type=Json) for _ in range(2))
     try:
         # An object that is being created may not name its namespace yet.
@@ -148,16 +169,16 @@ async def _patch(webhook: str, mutate: Mutation, request: _Request) -> list[Json
             each["metadata"].setdefault("namespace", request.namespace)
         async with asyncio.timeout(_TIMEOUTS.get(webhook, configuration.CREATE_TIMEOUT) - 0.5):
             await mutate(after, request.old_object or {})
+            patch = _difference(before, after)
+            return patch, await check(after) if check and not request.dry_run else None
     except (ApiError, TimeoutError) as error:
         log.warning("%s: no answer from the API server: %s", webhook, error)
         # The kubelet sends a rejection again, so refusing it for now keeps its retry.
         if webhook == "rejections" and getattr(error, "transient", True):
             raise _Unavailable("cannot read the pod's Workflow") from error
-        return []
     except Exception:
         log.exception("%s: leaving an object as it came", webhook)
-        return []
-    return _difference(before, after)
+    return patch, None
 
 
 def _difference(before: Json, after: Json) -> list[Json]:

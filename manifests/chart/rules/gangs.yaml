@@ -23,7 +23,7 @@
 - apiGroups: [""]
   resources: [pods/status]
   verbs: [patch]
-# Notice Services that outlive their gang, and room in the quota that a gang waits for.
+# Notice Services that outlive their gang, and admit whole gangs to quotas.
 - apiGroups: [""]
   resources: [services, resourcequotas]
   verbs: [list, watch]

@@ -32,6 +32,10 @@ rules:
     resources: [leases]
     resourceNames: [regang]
     verbs: [get, update]
+  # Store the claims that gangs have on each namespace's ResourceQuotas.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, delete]
   # Keep the webhooks' certificate authority. RBAC cannot limit `create` to a name.
   - apiGroups: [""]
     resources: [secrets]

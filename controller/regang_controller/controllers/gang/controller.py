@@ -32,13 +32,14 @@ from regang_controller.controllers.gang import (
 )
 from regang_controller.controllers.gang.create import MemberCreation, by_rank, read_members
 from regang_controller.controllers.gang.creation_queue import CreationQueue
-from regang_controller.controllers.gang.quota import Quota
+from regang_controller.controllers.gang.quota import ASK_EVERY, claim_share
 from regang_controller.controllers.gang.types import Gang
 from regang_controller.controllers.members.first_cause import RECHECK, FirstCause
 from regang_controller.controllers.members.service import Services
 from regang_controller.runtime.index import Index
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.services import stopping
+from regang_controller.services.quota.usage import Quota
 from regang_controller.services.workflow_cache import WorkflowCache
 
 _ENDED = Counter("regang_gangs_ended", "Gangs that have ended, by phase.", ["phase"])
@@ -209,6 +210,10 @@ class GangReconciler:
         key = gang.key
         if not status.created and self._has_predecessor(gang):
             return _waiting(status, "waiting for the last attempt's members to stop")
+        quotas = self._leader.context.quotas
+        if not status.created and (refusal := await claim_share(quotas, gang, spec)):
+            self.queue.add_after(key, ASK_EVERY)
+            return _waiting(status, refusal)
         if not may_create:
             backoff = self.creation_queue.backoff(key)
             if backoff and (pause := backoff.retry_at - self._clock()) > 0:
@@ -228,7 +233,7 @@ class GangReconciler:
             return status
         last = self.creation_queue.backoff(key)
         passing = obstacle.status == 403 and (last is None or last.tries < _FORBIDDEN_TRIES)
-        if not (obstacle.shortfall or obstacle.status == 409 or passing):
+        if not (obstacle.is_quota or obstacle.status == 409 or passing):
             return _ending(status, Phase.FAILED, f"cannot create the members: {obstacle.message}")
         self.creation_queue.note_failure(key, obstacle, self._clock())
         self.queue.add(key)

@@ -30,6 +30,11 @@ class CreationError:
     message: str
     shortfall: Shortfall | None = None
 
+    @property
+    def is_quota(self) -> bool:
+        """Whether a ResourceQuota refused it, or our webhook did for another gang's sake."""
+        return self.status == 403 and "exceeded quota" in self.message
+
 
 def by_rank(gang: Gang, pods: list[Pod]) -> dict[int, Pod]:
     """Returns the Gang's own members among these pods, by rank.

@@ -1,4 +1,4 @@
-"""Tells when a gang that a ResourceQuota refused is worth trying again."""
+"""Claims a Gang's share of the quotas, and tells when one that was refused is worth another try."""
 
 import re
 from dataclasses import dataclass
@@ -6,30 +6,56 @@ from typing import Self
 
 import msgspec
 
-from regang.api.resources import Resource
-from regang.kube.meta import Object, PartialStruct
-from regang.kube.podspec import Quantities
-from regang.kube.quantity import amount
+from regang.api.gang import GangSpec
+from regang.kube.pods import Pod
+from regang.kube.requests import LARGEST
+from regang_controller.controllers.gang import pod_builder
+from regang_controller.controllers.gang.types import Gang
+from regang_controller.services.quota.admission import QuotaAdmission
+from regang_controller.services.quota.claims import Claimant
+from regang_controller.services.quota.usage import Quota, Usage, quota_amount, usage_of_template
 
-QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
+# How often a Gang that waits for its share asks again. Asking takes no request.
+ASK_EVERY = 2.0
 
 _REFUSAL = re.compile(r"exceeded quota: ([^,\s]+), requested: (\S+), used: ")
 
 
-class _Status(PartialStruct):
-    hard: Quantities = {}
-    used: Quantities = {}
+def gang_claimant(gang: Gang, size: int) -> Claimant:
+    """Describes a Gang that needs `size` members to start."""
+    return Claimant(
+        name=gang.metadata.name,
+        size=size,
+        workflow=gang.owner("Workflow"),
+        node_name=gang.node_name,
+        gang=gang.reference,
+    )
 
 
-class Quota(Object):
-    """Holds the limits and the usage of a ResourceQuota."""
-
-    status: _Status = msgspec.field(default_factory=_Status)
+async def claim_share(quotas: QuotaAdmission, gang: Gang, spec: GangSpec) -> str | None:
+    """Claims room for the members that the Gang needs to start. Returns why it must wait, if so."""
+    namespace = gang.metadata.namespace
+    if not quotas.applies_in(namespace):
+        return None
+    builder, size = pod_builder.PodBuilder(gang, spec), pod_builder.quorum(spec)
+    first = set(pod_builder.creation_order(spec)[:size])
+    members: dict[str, Usage] = {}
+    for _, ranks in spec.ranked_roles():
+        # The API server will refuse a template that cannot be read, and give the reason.
+        try:
+            pod = msgspec.convert(builder.pod(ranks[0]), Pod)
+        except msgspec.ValidationError:
+            return None
+        usage = usage_of_template(pod, quotas.ledgers.quotas[namespace])
+        if LARGEST in usage.values():
+            return None
+        members |= {str(rank): usage for rank in ranks if rank in first}
+    return await quotas.admit_gang(namespace, gang.step_key, gang_claimant(gang, size), members)
 
 
 @dataclass(frozen=True)
 class Shortfall:
-    """Describes what a gang needs of the quota that refused it."""
+    """The API server's own refusal of a member, for lack of room in a quota."""
 
     quota: str
     each: dict[str, str]
@@ -38,7 +64,6 @@ class Shortfall:
 
     @classmethod
     def parse(cls, refusal: str, count: int) -> Self | None:
-        """Reads the API server's refusal, or returns None if it is not about a quota."""
         if not (found := _REFUSAL.search(refusal)):
             return None
         return cls(found[1], dict(re.findall(r"([^,=]+)=([^,]+)", found[2])), count)
@@ -48,15 +73,11 @@ class Shortfall:
         return f"exceeded quota: {self.quota} has no room for {self.count} x {asked}"
 
     def fits(self, quota: Quota | None) -> bool:
-        """Returns whether the quota has room for these members. Other roles may need more."""
-        status = quota.status if quota else _Status()
+        """Other roles may need room too, so True is no promise. False is certain."""
+        status = (quota or Quota()).status
         return all(
-            _amount(name, status.hard[name]) - _amount(name, status.used.get(name, 0))
-            >= _amount(name, quantity) * self.count
+            quota_amount(name, status.hard[name]) - quota_amount(name, status.used.get(name, 0))
+            >= quota_amount(name, quantity) * self.count
             for name, quantity in self.each.items()
             if name in status.hard
         )
-
-
-def _amount(name: str, quantity: str | int | float) -> int:
-    return amount(name.removeprefix("requests.").removeprefix("limits."), quantity)

@@ -1,0 +1,1 @@
+"""Maintains the claims that gangs have on ResourceQuotas."""

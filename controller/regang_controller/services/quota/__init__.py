@@ -1,0 +1,1 @@
+"""Admits whole gangs to a namespace's ResourceQuotas, and keeps their shares."""

@@ -1,0 +1,63 @@
+"""Keeps count of what pods use, in the namespaces that have a ResourceQuota."""
+
+from collections.abc import Callable
+
+from regang.api import names, resources
+from regang.groups import causes
+from regang.kube.cache import Cache
+from regang.kube.client import Client
+from regang.kube.meta import Key, epoch
+from regang.kube.pods import Pod
+from regang_controller.runtime.index import Index
+from regang_controller.services.quota.members import claim_key, member_id
+from regang_controller.services.quota.queue import Charge, Ledger
+from regang_controller.services.quota.usage import Quota, hard_limits, is_charged, usage_of
+
+
+class Ledgers:
+    """Counts from the pods themselves.
+
+    A quota's `status.used` arrives by another watch. Read beside the pods, it would count a gang's
+    newest member both as used and as still missing.
+    """
+
+    def __init__(self, client: Client, clock: Callable[[], float]) -> None:
+        self.cache = Cache(client, resources.RESOURCE_QUOTAS.path(), Quota)
+        self.quotas: Index[str, Quota] = Index(lambda quota: quota.metadata.namespace)
+        self.pods: Index[str, Pod] = Index(lambda pod: pod.metadata.namespace)
+        self._clock = clock
+        self._charges: dict[str, dict[Key, Charge]] = {}
+
+    def on_quota(self, old: Quota | None, new: Quota | None) -> None:
+        for namespace in self.quotas.update(old, new):
+            if not (old and new and (old.spec, old.status.hard) == (new.spec, new.status.hard)):
+                self._charges.pop(namespace, None)
+
+    def on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        self.pods.update(old, new)
+        if old and (charges := self._charges.get(old.metadata.namespace)):
+            charges.pop(old.key, None)
+
+    def of(self, namespace: str) -> Ledger:
+        """Returns the namespace's limits and usage as they are now."""
+        quotas, now = self.quotas[namespace], self._clock()
+        charges = self._charges.setdefault(namespace, {}) if quotas else {}
+        for pod in self.pods[namespace]:
+            # A terminating pod stops counting by the clock, with no event.
+            if pod.key not in charges or pod.metadata.deletion_timestamp:
+                charged = is_charged(pod, now)
+                gang = claim_key(pod) if charged else None
+                charges[pod.key] = Charge(
+                    gang,
+                    epoch(pod.metadata.creation_timestamp or ""),
+                    usage_of(pod, quotas, charged=charged),
+                    # A member is stopped by a deadline, which may move it to another quota's scope.
+                    member_id(pod) if gang and not causes.is_stopped(pod) else None,
+                    _agent_of(pod),
+                )
+        return Ledger(hard_limits(quotas), (c for c in charges.values() if c.usage or c.gang))
+
+
+def _agent_of(pod: Pod) -> str | None:
+    is_agent = pod.metadata.labels.get(names.ARGO_COMPONENT) == "agent"
+    return workflow.uid if is_agent and (workflow := pod.owner("Workflow")) else None
