@@ -8,7 +8,16 @@ from regang.api import names
 from regang_sandbox.waiting import until
 from regang_sandbox.workspace import steps
 from tests.gangs import staging
-from tests.gangs.scenes import GPU, ON_ERROR, members, plugin_step, rank, step_gang, template
+from tests.gangs.scenes import (
+    GPU,
+    ON_ERROR,
+    container,
+    members,
+    plugin_step,
+    rank,
+    step_gang,
+    template,
+)
 from tests.gangs.two_forms import RETRIED, Form, node_of
 from tests.workflows import recorded, set_policy, step, workflow
 
@@ -172,6 +181,50 @@ def a_lone_step_that_stalls_on_a_faulty_node_is_retried(w):
     (pod,) = w.pods.running()
     lose_device(w, node_of(pod))
     assert w.phases("wf") == RETRIED
+
+
+def forbid_deadlines(w):
+    """With no quota for pods that have a deadline, regang can only delete a pod to stop it."""
+    spec = {"hard": {"pods": "0"}, "scopes": ["Terminating"]}
+    kind = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}}
+    w.api.create(kind | {"spec": spec})
+    status = {"hard": spec["hard"], "used": {"pods": "0"}}
+    w.api.patch("ResourceQuota", "none", {"status": status}, sub="status")
+
+
+@in_both_forms
+def a_gang_that_has_to_be_deleted_is_no_success(w, gang):
+    gang.submit(script=HANGS, stallTimeout="3")
+    forbid_deadlines(w)
+    assert gang.outcome()[0] in ("Failed", "Error")
+    assert "the gang stalled" in event(w, "Stalled")
+
+
+@scene
+def a_lone_step_that_has_to_be_deleted_is_no_success(w):
+    forbid_deadlines(w)
+    lone(w, HANGS, stallTimeout="2")
+    assert w.phases("wf")[0] != "Succeeded"
+    assert not w.api.list("Pod")
+
+
+@scene
+def a_sidecars_output_does_not_count(w):
+    w.enable_plugin()
+    pod = template(HANGS)
+    pod["spec"]["containers"].append(container(talks(60), gpus=0, name="exporter"))
+    w.submit(workflow("wf", plugin_step(body={"template": pod, "stallTimeout": 2})))
+    assert "the gang stalled" in messages(w)
+
+
+@scene
+def every_container_of_a_container_set_counts(w):
+    both = [container("echo waiting; sleep 10"), container(talks(10), gpus=0, name="work")]
+    settings = annotated({"stallTimeout": "3"})
+    w.submit(
+        workflow("wf", {"name": "set", "metadata": settings, "containerSet": {"containers": both}})
+    )
+    assert w.finished("wf")["status"]["phase"] == "Succeeded"
 
 
 @scene
