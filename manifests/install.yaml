@@ -178,6 +178,18 @@ spec:
                       type: string
                     maxItems: 100
                     type: array
+                  probe:
+                    description: The pod that tests a node before its quarantine ends.
+                    properties:
+                      enabled:
+                        description: If false, no node is probed, and a timer ends each quarantine.
+                        type: boolean
+                      template:
+                        type: object
+                        description: The pod template of your own test, which passes by exiting 0. If
+                          unset, regang's image tests that a pod with devices can start.
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
                 type: object
               reservations:
                 description: How long room is kept idle for gangs.
@@ -464,6 +476,18 @@ spec:
         required:
         - spec
 ---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: regang-probe
+  labels:
+    app.kubernetes.io/name: regang
+    app.kubernetes.io/version: "0.1.0"
+description: regang's probes of nodes are first in line for a free device, and evict nobody.
+value: 1000000000
+preemptionPolicy: Never
+
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -703,6 +727,13 @@ rules:
     resources: [secrets]
     resourceNames: [regang-webhook]
     verbs: [list, watch, patch]
+  # Probe nodes. A Job owns each probe's pod, so that it expires without us.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -792,6 +823,9 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            # The default probe of a node runs this image.
+            - name: REGANG_IMAGE
+              value: "regang:0.1.0"
           ports:
             - {name: webhooks, containerPort: 10250}
             - {name: metrics, containerPort: 8080}

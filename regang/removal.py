@@ -9,6 +9,7 @@ from regang.argo import error_status
 from regang.argo.recreate import recreate
 from regang.argo.restore import restore_status
 from regang.kube.client import Client, ignore_status
+from regang.kube.meta import Key
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 
@@ -26,6 +27,9 @@ async def uninstall(client: Client, say: Callable[[str], None]) -> None:
     await asyncio.sleep(_SETTLE)
     while marked := await _marked_nodes(client):
         for node in marked:
+            if (probing := health.read(node).probing) and probing.uid:
+                namespace, _, name = probing.pod.partition("/")
+                await delete_probe(client, (namespace, name), probing.uid)
             with ignore_status(404, 409):
                 patch = health.patch(node, health.HEALTHY, tainted=False)
                 await client.patch(resources.NODES.path("", node.metadata.name), patch)
@@ -37,6 +41,19 @@ async def uninstall(client: Client, say: Callable[[str], None]) -> None:
                 say(f"handed {'/'.join(pod.key)} back to kube-scheduler")
     await _restore_statuses(client, say)
     say("Argo now behaves as stock; the controller can be deleted")
+
+
+async def delete_probe(client: Client, key: Key, uid: str, *, at_once: bool = False) -> None:
+    """Deletes a probe's pod and the Job that owns it, which has the same name."""
+    await client.delete(resources.PODS.path(*key), uid=uid, grace=0 if at_once else None)
+    await delete_job(client, key)
+
+
+async def delete_job(client: Client, key: Key) -> None:
+    # By default, the pods of a deleted Job are kept.
+    options = {"propagationPolicy": "Background"}
+    with ignore_status(404):
+        await client.request("DELETE", resources.JOBS.path(*key), options)
 
 
 async def _marked_nodes(client: Client) -> list[Node]:

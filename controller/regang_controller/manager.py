@@ -22,6 +22,7 @@ from regang_controller.controllers.failure.orphaned_pods import OrphanedPodRecon
 from regang_controller.controllers.failure.other_pods import OtherPods
 from regang_controller.controllers.failure.status_restorer import StatusRestorer
 from regang_controller.controllers.failure.stuck_pods import StuckPodReconciler
+from regang_controller.controllers.failure.unclear_failures import UnclearFailures
 from regang_controller.controllers.nodehealth.controller import NodeHealthReconciler
 from regang_controller.controllers.podgroup.controller import PodGroupReconciler
 from regang_controller.controllers.rerun.controller import RerunReconciler
@@ -139,14 +140,16 @@ class _Replica:
         fresh = functools.partial(Cache.synced, since=won_at)
         await asyncio.gather(fresh(context.pods), fresh(context.nodes), self.ready.wait())
         leader = LeaderContext(context=context, client=client, events=Recorder(client))
-        health = NodeHealthReconciler(leader)
         scheduler = Scheduler.of(leader)
+        health = NodeHealthReconciler(leader, scheduler.is_binding_to)
+        unclear = UnclearFailures(context, self.attribution, health)
         async with asyncio.TaskGroup() as tasks:
             for loop in (
                 leader.events.run(),
                 health.run(),
                 OtherPods(context, self.attribution, health).run(),
-                FailureReconciler(leader, self.predictor, self.attribution, health).run(),
+                unclear.run(),
+                FailureReconciler(leader, self.predictor, self.attribution, health, unclear).run(),
                 StuckPodReconciler(leader, self.attribution, health).run(),
                 OrphanedPodReconciler(leader, self.predictor).run(),
                 RerunReconciler(leader).run(),

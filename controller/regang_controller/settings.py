@@ -1,10 +1,20 @@
-"""The controller's flags."""
+"""The controller's flags, and what the chart tells it through its environment."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 
 from regang.api import names
+
+
+@dataclass(frozen=True)
+class Image:
+    """The controller's own image, which the default probe of a node runs."""
+
+    name: str = f"regang:{version('regang')}"
+    pull_secrets: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +34,7 @@ class Settings:
     half_bound_timeout: float = 60
     wedged_after: float = 180
     log_level: str = "info"
+    image: Image = Image()
 
 
 def parse(arguments: Sequence[str] | None = None) -> Settings:
@@ -62,4 +73,7 @@ def parse(arguments: Sequence[str] | None = None) -> Settings:
     parsed = parser.parse_args(arguments)
     if parsed.webhook_url and not parsed.webhook_url.startswith("https://"):
         parser.error("--webhook-url must start with https://")
-    return Settings(**vars(parsed))
+    secrets = os.environ.get("REGANG_IMAGE_PULL_SECRETS", "").split()
+    return Settings(
+        **vars(parsed), image=Image(os.environ.get("REGANG_IMAGE", Image.name), secrets)
+    )

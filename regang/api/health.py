@@ -11,6 +11,8 @@ from regang.kube.nodes import Node, Taint
 FORMAT = 1
 
 State = Literal["Healthy", "Quarantined", "Suspect"]
+Trigger = Literal["Quarantine", "Report", "UnclearFailures"]
+ProbeResult = Literal["Passed", "Failed", "Inconclusive"]
 
 
 class Strike(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -28,6 +30,26 @@ class Hold(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     reason: str = ""
 
 
+class Probing(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A probe that is under way. Only the pod with this uid is believed."""
+
+    at: str
+    trigger: Trigger
+    pod: str = ""
+    uid: str = ""
+    scheduled: bool = False
+
+
+class Probe(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A probe that has ended."""
+
+    at: str
+    ended_at: str
+    trigger: Trigger
+    result: ProbeResult
+    message: str = ""
+
+
 class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """All that regang remembers about one node's health."""
 
@@ -36,7 +58,7 @@ class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     # When the state ends. Unset while a hold or a signal keeps it up.
     until: str | None = None
     strikes: tuple[Strike, ...] = ()
-    # A failure that a workload could have faked. It counts once another namespace fails here too.
+    # A failure that a workload could have faked. A probe or another namespace may confirm it.
     accused: Strike | None = None
     # How many quarantines have followed one another.
     repeats: int = 0
@@ -55,6 +77,10 @@ class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     recreated: tuple[Strike, ...] = ()
     # The node's raised signals that the policy ignores, so that no reader needs the policy.
     ignored: tuple[str, ...] = ()
+    # The latest gangs that failed here for no clear cause. `pod` names the workflow or the gang.
+    unclear: tuple[Strike, ...] = ()
+    probing: Probing | None = None
+    probes: tuple[Probe, ...] = ()
 
 
 HEALTHY = Record(FORMAT)
@@ -68,12 +94,19 @@ def read(node: Node) -> Record:
         return HEALTHY
     try:
         record = _decoder.decode(stored)
-        marks = (*record.strikes, *record.recreated, record.accused, record.hold)
-        stamps = (record.until, record.last_end, record.tainted_at, *(m.at for m in marks if m))
+        stamps = (record.until, *times_of_entries(record))
         plausible = all(epoch(stamp) >= 0 for stamp in stamps if stamp is not None)
     except (msgspec.DecodeError, ValueError):
         return HEALTHY
     return record if plausible else HEALTHY
+
+
+def times_of_entries(record: Record) -> list[str]:
+    """Returns the time of everything that the record says has happened."""
+    failures = (*record.strikes, *record.recreated, *record.unclear, record.accused)
+    stamps = [each.at for each in (*failures, record.hold, record.probing, *record.probes) if each]
+    stamps += [probe.ended_at for probe in record.probes]
+    return stamps + [each for each in (record.last_end, record.tainted_at) if each is not None]
 
 
 def signal(node: Node) -> signals.Signal | None:
@@ -131,4 +164,5 @@ def released(record: Record, *, now: str) -> Record:
         last_end=now,
         tainted_at=record.tainted_at,
         ignored=record.ignored,
+        probes=record.probes,
     )

@@ -23,6 +23,9 @@ def health_tier(node: Node) -> HealthTier:
         return HealthTier.QUARANTINED
     record = health.read(node)
     signal = signals.worst(node, record.ignored)
+    if record.probing and not record.probing.scheduled:
+        # kube-scheduler is about to give the node's free devices to a probe.
+        return HealthTier.QUARANTINED
     if record.state == "Quarantined":
         return HealthTier.LAST_RESORT
     if signal and signal.fatal:

@@ -15,6 +15,7 @@ WEBHOOKS = "regang"
 WEBHOOK_SECRET = "regang-webhook"
 CONTROLLER = "regang-controller"
 POLICY = "default"
+PROBE_PRIORITY_CLASS = "regang-probe"
 
 # Labels
 GANG = "regang.io/gang"

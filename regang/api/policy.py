@@ -7,6 +7,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from regang.api import signals
 from regang.api.model import Duration, Model
+from regang.api.probe_template import usable_as_probe
+from regang.api.template import PodTemplate
 
 MAX_RULES = 100
 
@@ -131,6 +133,19 @@ def _known_signal(source: str) -> str:
     return source
 
 
+class Probe(Model):
+    """Says whether nodes are probed, and with which test."""
+
+    enabled: bool = Field(
+        default=True, description="If false, no node is probed, and a timer ends each quarantine."
+    )
+    template: Annotated[PodTemplate, AfterValidator(usable_as_probe)] | None = Field(
+        default=None,
+        description="The pod template of your own test, which passes by exiting 0. If unset, "
+        "regang's image tests that a pod with devices can start.",
+    )
+
+
 class Quarantine(Model):
     """When a failing node is taken out of use, and for how long."""
 
@@ -159,6 +174,9 @@ class Quarantine(Model):
         default=[],
         max_length=100,
         description="Health agents' signals to disregard, by condition type or label key.",
+    )
+    probe: Probe = Field(
+        default=Probe(), description="The pod that tests a node before its quarantine ends."
     )
 
 

@@ -32,6 +32,7 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 SERVICES = Resource("v1", "Service", "services")
 RESOURCE_QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+JOBS = Resource("batch/v1", "Job", "jobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 WEBHOOK_CONFIGURATIONS = Resource(
     "admissionregistration.k8s.io/v1",

@@ -20,7 +20,7 @@ from regang.kube.pods import Pod
 @output_option
 @targeted()
 def nodes(target: Target, name: str | None, output: str | None) -> None:
-    """The worst come first. With a NAME: its provider id, driver, strikes and their times."""
+    """The worst come first. With a NAME: its provider id, driver, strikes and probes."""
     found = target.run(lambda client: _read(client, name))
     if name:
         ((node, view),) = found
@@ -91,6 +91,10 @@ def _describe(view: fleet.NodeView, ticket: fleet.Ticket, output: str | None) ->
         terminal.say()
         rows = ((s.at, terminal.age(s.at), s.rule, s.pod) for s in view.strikes)
         terminal.table(("TIME", "AGE", "RULE", "POD"), rows)
+    if view.probes:
+        terminal.say()
+        probes = ((p.at, p.ended_at, p.trigger, p.result, p.message) for p in view.probes)
+        terminal.table(("PROBED", "ENDED", "TRIGGER", "RESULT", "MESSAGE"), probes)
 
 
 def _until(view: fleet.NodeView) -> str | None:

@@ -191,7 +191,7 @@ def test_quarantine_survives_a_restart_and_ends_with_only_our_taint_removed(clus
     theirs = {"key": "example.com/dedicated", "value": "ml", "effect": "NoSchedule"}
     cluster.nodes.add("a", taints=[theirs], inert=True)
     cluster.nodes.add("b", inert=True)
-    set_policy(cluster, quarantine={"durations": ["1h"]})
+    set_policy(cluster, quarantine={"durations": ["1h"], "probe": {"enabled": False}})
     reject(cluster.api, "pod", "a")
     record = record_of(cluster.api.wait("Node", "a", has_our_taint))
 
@@ -206,9 +206,9 @@ def test_quarantine_survives_a_restart_and_ends_with_only_our_taint_removed(clus
     assert record_of(released)["strikes"] == record["strikes"]
 
 
-def test_a_quarantine_ends_by_itself(cluster):
+def test_with_probes_off_a_quarantine_ends_by_itself(cluster):
     cluster.nodes.add("a", "b", inert=True)
-    set_policy(cluster, quarantine={"durations": ["3s"]})
+    set_policy(cluster, quarantine={"durations": ["3s"], "probe": {"enabled": False}})
     reject(cluster.api, "pod", "a")
     released = state_of(cluster, "a", "Suspect")
     assert "taintedAt" in record_of(released)

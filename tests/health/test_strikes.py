@@ -15,6 +15,8 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 class Timeline:
     """One node's record under a clock that the test moves."""
 
+    needs_probe = False
+
     def __init__(self):
         self.now = 1_800_000_000
         self.node = node()
@@ -24,7 +26,9 @@ class Timeline:
     def after(self, seconds=0, *failures, becomes=None):
         self.now += seconds
         self.node = becomes or self.node
-        self.record = strikes.advance(self.record, self.node, failures, self.policy, self.now)
+        self.record = strikes.advance(
+            self.record, self.node, failures, self.policy, self.now, needs_probe=self.needs_probe
+        )
         return self.record.state
 
     def fails(self, after=0, namespace="team", spoofable=False, ago=0):

@@ -80,6 +80,15 @@ def test_the_controller_accepts_the_deployments_flags(rendered):
     assert settings.parse(container["args"]).scheduler_names == ["regang", "volcano"]
 
 
+def test_the_controller_learns_its_image_from_the_chart(tools, monkeypatch):
+    image = ("repository=example.com/r", "tag=v2", "pullSecrets[0].name=a", "pullSecrets[1].name=b")
+    objects = read_documents(manifests.render(*(f"--set=image.{each}" for each in image)))
+    (deployment,) = of_kind(objects, "Deployment")
+    for variable in deployment["spec"]["template"]["spec"]["containers"][0]["env"]:
+        monkeypatch.setenv(variable["name"], variable.get("value", ""))
+    assert settings.parse([]).image == settings.Image("example.com/r:v2", ["a", "b"])
+
+
 def test_each_plugin_namespace_gets_the_plugin(rendered):
     accounts = of_kind(rendered, "ServiceAccount")
     assert {each["metadata"]["namespace"] for each in accounts} == {"regang", "a", "123"}

@@ -19,9 +19,10 @@ class DevicePlugin:
     def __init__(self, folder):
         self._folder = folder
         self._healthy = queue.Queue()
+        self.is_lost = False
         methods = {
             "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(lambda *_: b""),
-            "Allocate": grpc.unary_unary_rpc_method_handler(lambda *_: field(1, b"")),
+            "Allocate": grpc.unary_unary_rpc_method_handler(self._allocate),
             "ListAndWatch": grpc.unary_stream_rpc_method_handler(self._list_and_watch),
         }
         handler = grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", methods)
@@ -42,6 +43,11 @@ class DevicePlugin:
     def stop(self):
         self._healthy.put(None)
         self._server.stop(None).wait()
+
+    def _allocate(self, request, context):
+        if self.is_lost:
+            context.abort(grpc.StatusCode.UNKNOWN, "GPU is lost")
+        return field(1, b"")
 
     def _list_and_watch(self, request, context):
         for healthy in iter(self._healthy.get, None):

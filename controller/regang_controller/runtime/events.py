@@ -11,7 +11,7 @@ from prometheus_client import Counter
 from regang.api import names, resources
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
-from regang.kube.meta import Meta, timestamp
+from regang.kube.meta import Meta, Object, timestamp
 from regang_controller.runtime.round_robin import RoundRobinQueue
 
 log = logging.getLogger(__name__)
@@ -20,6 +20,18 @@ _DROPPED = Counter("regang_events_dropped", "Events that overflowed the queue or
 _BACKLOG = 10_000
 _REPEAT_AFTER = 120
 _MESSAGE_LIMIT = 1024
+
+
+class _Event(Object):
+    reason: str = ""
+    message: str = ""
+
+
+async def warnings_about(client: Client, about: Meta) -> list[tuple[str, str]]:
+    """Returns the reason and message of each Warning on an object."""
+    about_it = {"fieldSelector": f"involvedObject.uid={about.uid},type=Warning"}
+    events = await client.list(resources.EVENTS.path(about.namespace), _Event, params=about_it)
+    return [(event.reason, event.message) for event in events]
 
 
 class Recorder:

@@ -74,6 +74,12 @@ class Scheduler:
         """Whether binds are being sent, to which less urgent writes should give way."""
         return self._writers.binder.busy
 
+    def is_binding_to(self, node: str) -> bool:
+        """Whether a pod has been placed on the node, and the API does not show it there yet."""
+        cache = self._view.cache
+        placed = cache.usage.on.get(cache.table.rows.get(node, -1), ())
+        return any(not (each.nominee or each.pod.spec.node_name) for each in placed)
+
     async def run(self) -> None:
         event_queue, status_updater = self._event_queue, self._writers.status_updater
         metrics.WAITING.set_function(lambda: len(status_updater.pending_reports))

@@ -171,6 +171,18 @@ spec:
                       type: string
                     maxItems: 100
                     type: array
+                  probe:
+                    description: The pod that tests a node before its quarantine ends.
+                    properties:
+                      enabled:
+                        description: If false, no node is probed, and a timer ends each quarantine.
+                        type: boolean
+                      template:
+                        type: object
+                        description: The pod template of your own test, which passes by exiting 0. If
+                          unset, regang's image tests that a pod with devices can start.
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
                 type: object
               reservations:
                 description: How long room is kept idle for gangs.

@@ -22,8 +22,12 @@ labels:
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
+{{- define "regang.image" -}}
+"{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+{{- end }}
+
 {{- define "regang.container" -}}
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+image: {{ include "regang.image" . }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext:
   runAsNonRoot: true

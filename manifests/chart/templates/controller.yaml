@@ -74,6 +74,13 @@ spec:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
+            # The default probe of a node runs this image.
+            - name: REGANG_IMAGE
+              value: {{ include "regang.image" . }}
+            {{- with .Values.image.pullSecrets }}
+            - name: REGANG_IMAGE_PULL_SECRETS
+              value: "{{ range . }}{{ .name }} {{ end }}"
+            {{- end }}
           ports:
             - {name: webhooks, containerPort: {{ .Values.controller.port }}}
             - {name: metrics, containerPort: {{ .Values.controller.metricsPort }}}

@@ -1,7 +1,7 @@
 """Summarises nodes for an operator."""
 
 from regang.api import health
-from regang.api.health import State, Strike
+from regang.api.health import Probe, State, Strike
 from regang.cli.views import gpus
 from regang.cli.views.verdicts import View
 from regang.kube.nodes import Node
@@ -38,6 +38,7 @@ class NodeView(View):
     """None if the caller may not list pods."""
     product: str
     strikes: tuple[Strike, ...]
+    probes: tuple[Probe, ...]
 
     @property
     def status(self) -> str:
@@ -78,6 +79,8 @@ def view(node: Node, in_use: int | None) -> NodeView:
         record.hold and f"held by an operator: {record.hold.reason}".removesuffix(": "),
         signal.name if signal else record.signal,
         record.state != "Healthy" and record.strikes and record.strikes[-1].rule,
+        record.state == "Suspect" and len(record.unclear) > 1 and "unclear failures of gangs",
+        record.probing and "being probed",
         not tainted and record.untainted and f"no taint: {record.untainted}",
         healthy < total and f"{total - healthy} of {total} GPUs unhealthy",
     )
@@ -95,6 +98,7 @@ def view(node: Node, in_use: int | None) -> NodeView:
         gpus_in_use=in_use,
         product=_label(node, *_PRODUCT),
         strikes=record.strikes,
+        probes=record.probes,
     )
 
 

@@ -17,6 +17,7 @@ from regang_controller.context import LeaderContext
 from regang_controller.controllers.failure import scope
 from regang_controller.controllers.failure.attribution import NodeAttribution
 from regang_controller.controllers.failure.timing import failure_time, has_just_failed
+from regang_controller.controllers.failure.unclear_failures import UnclearFailures
 from regang_controller.controllers.nodehealth.controller import NodeHealthReconciler
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.services.retry_predictor import RetryPredictor
@@ -46,12 +47,14 @@ class FailureReconciler:
         predictor: RetryPredictor,
         attribution: NodeAttribution,
         health: NodeHealthReconciler,
+        unclear: UnclearFailures,
     ) -> None:
         self._leader = leader
         self._context = leader.context
         self._predictor = predictor
         self._attribution = attribution
         self._health = health
+        self._unclear = unclear
         self._failures: dict[str, _Failure] = {}
         self._queue = WorkQueue("failures", self._reconcile)
 
@@ -84,6 +87,7 @@ class FailureReconciler:
         self._queue.add(pod.metadata.uid)
 
     def _report(self, failure: _Failure, verdict: Verdict | None) -> None:
+        self._unclear.note(failure.pod, verdict)
         if failure.reported or verdict is None or verdict.cause != "infrastructure":
             return
         failure.reported = True

@@ -11,6 +11,7 @@ from regang_controller.context import Context
 from regang_controller.controllers.failure import scope
 from regang_controller.controllers.failure.attribution import NodeAttribution
 from regang_controller.controllers.failure.timing import failure_time, has_just_failed
+from regang_controller.controllers.nodehealth import probe_pod
 from regang_controller.controllers.nodehealth.controller import NodeHealthReconciler
 
 
@@ -46,6 +47,8 @@ class OtherPods:
             # FailureReconciler reports these.
             and not scope.is_watched(self._context, pod)
             and self._attribution.was_scheduled(pod)
+            # The node health loop judges its own probes.
+            and not probe_pod.node_of(pod, self._context.settings.namespace)
             # Its owner chose when it ends, and a kubelet reports the containers it removed as lost.
             and not pod.metadata.deletion_timestamp
         )

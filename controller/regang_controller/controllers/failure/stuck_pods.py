@@ -9,7 +9,7 @@ from prometheus_client import Counter
 from regang.api import health, names, resources
 from regang.argo import held
 from regang.argo.recreate import recreate
-from regang.kube.meta import Key, Object, epoch, timestamp
+from regang.kube.meta import Key, epoch, timestamp
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 from regang.verdict import Verdict, classify, never_started
@@ -17,6 +17,7 @@ from regang_controller.context import LeaderContext
 from regang_controller.controllers.failure import scope
 from regang_controller.controllers.failure.attribution import NodeAttribution
 from regang_controller.controllers.nodehealth.controller import NodeHealthReconciler
+from regang_controller.runtime.events import warnings_about
 from regang_controller.runtime.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
@@ -27,11 +28,6 @@ _RECREATED = Counter(
 
 MOST_DELETIONS = 3
 _KEPT_PER_NODE = 200
-
-
-class _Event(Object):
-    reason: str = ""
-    message: str = ""
 
 
 class StuckPodReconciler:
@@ -72,16 +68,11 @@ class StuckPodReconciler:
         self._queue.add_after(key, due - now if due > now else self._grace)
         if due > now or not scope.is_watched(self._context, pod) or not never_started(pod):
             return
-        rules, events = self._context.policies.current.rules, await self._events(pod)
+        rules = self._context.policies.current.rules
+        events = await warnings_about(self._leader.client, pod.metadata)
         verdict = classify(pod, now=now, rules=rules, events=events, grace=self._grace)
         if verdict and verdict.cause == "infrastructure":
             await self._recreate(pod, verdict, now)
-
-    async def _events(self, pod: Pod) -> list[tuple[str, str]]:
-        about_it = {"fieldSelector": f"involvedObject.uid={pod.metadata.uid},type=Warning"}
-        path = resources.EVENTS.path(pod.metadata.namespace)
-        events = await self._leader.client.list(path, _Event, params=about_it)
-        return [(event.reason, event.message) for event in events]
 
     async def _recreate(self, pod: Pod, verdict: Verdict, now: float) -> None:
         step = _digest(pod)

@@ -1,1 +1,1 @@
-"""Quarantines the nodes that fail pods, and releases them again."""
+"""Quarantines the nodes that fail pods, probes them, and releases them again."""

@@ -1,7 +1,8 @@
-"""Keeps each node's record and taint true to its failures and signals."""
+"""Keeps each node's record and taint up to date with its failures, signals and probes."""
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -15,8 +16,14 @@ from regang.kube.errors import ApiError
 from regang.kube.meta import epoch, timestamp
 from regang.kube.nodes import Node
 from regang_controller.context import LeaderContext
-from regang_controller.controllers.nodehealth import quarantine_budget, strikes
-from regang_controller.controllers.nodehealth.strikes import NodeFailure
+from regang_controller.controllers.nodehealth import (
+    announcements,
+    probes,
+    quarantine_budget,
+    strikes,
+)
+from regang_controller.controllers.nodehealth.prober import Prober
+from regang_controller.controllers.nodehealth.strikes import Failure
 from regang_controller.runtime.workqueue import WorkQueue
 
 log = logging.getLogger(__name__)
@@ -24,17 +31,26 @@ log = logging.getLogger(__name__)
 _NODES = Gauge("regang_unhealthy_nodes", "Nodes that are Quarantined or Suspect.", ["state"])
 _OVER_CAP = Gauge("regang_nodes_over_cap", "Quarantined nodes that the cap leaves untainted.")
 _QUARANTINES = Total("regang_quarantines", "Quarantines begun.")
+_PROBES = Total(
+    "regang_probes",
+    "Probes of nodes, by trigger and by result: Passed, Failed or Inconclusive.",
+    ["trigger", "result"],
+)
 _RECHECK_CAP = 60
+_RECHECK_PROBE = 1
 
 
 class NodeHealthReconciler:
-    """Keeps each node's record of strikes, and its taint in step with that record."""
+    """Takes reports of failures, and writes what follows from them to the nodes."""
 
-    def __init__(self, leader: LeaderContext) -> None:
+    def __init__(self, leader: LeaderContext, is_binding_to: Callable[[str], bool]) -> None:
         self._leader = leader
         self._context = leader.context
         self._queue = WorkQueue("health", self._reconcile)
-        self._failures: dict[str, list[NodeFailure]] = {}
+        self._prober = Prober(leader, is_binding_to, self._queue.add)
+        self._failures: dict[str, list[Failure]] = {}
+        # Nodes in use whose probe waits for another's to end, or for room under the cap.
+        self._next_in_line: set[str] = set()
         self._records: dict[str, Record] = {}
         # Ahead of the cache by our own writes, which the cap must count at once.
         self._tainted: set[str] = set()
@@ -42,14 +58,17 @@ class NodeHealthReconciler:
         # The cap counts these too, since a write whose reply is lost may have been applied.
         self._maybe_tainted: set[str] = set()
 
-    def report(self, node: str, failure: NodeFailure) -> None:
+    def report(self, node: str, failure: Failure) -> None:
         self._failures.setdefault(node, []).append(failure)
         self._queue.add(node)
 
     async def run(self) -> None:
         self._context.policies.listeners.append(self._wake_all)
         try:
-            with self._context.nodes.subscribe(self._on_node):
+            with (
+                self._context.nodes.subscribe(self._on_node),
+                self._context.pods.subscribe(self._prober.on_pod),
+            ):
                 # One at a time: each taint changes what the cap allows the next.
                 await self._queue.run(workers=1)
         finally:
@@ -76,6 +95,10 @@ class NodeHealthReconciler:
     def _note(self, name: str, record: Record, *, tainted: bool) -> None:
         if record == health.HEALTHY and not tainted and name not in self._records:
             return
+        if self._records.get(name, health.HEALTHY).probing and not record.probing:
+            # Its pod must go, however the probe ended, and the next one may begin.
+            for each in (name, *self._next_in_line):
+                self._queue.add(each)
         self._records[name] = record
         (self._tainted.add if tainted else self._tainted.discard)(name)
         if record.tainted_at:
@@ -95,11 +118,57 @@ class NodeHealthReconciler:
     async def _reconcile(self, name: str) -> None:
         node, policies = self._context.nodes.get("", name), self._context.policies
         failures = self._failures.pop(name, [])
+        self._next_in_line.discard(name)
         if node is None or not policies.installed:
             self._maybe_tainted.discard(name)
+            await self._prober.sweep(name, None)
             return
         now, stored = self._context.clock(), health.read(node)
-        record = strikes.advance(stored, node, failures, policies.current.quarantine, now)
+        try:
+            record = await self._advance(node, stored, failures, now)
+            record = await self._store(node, stored, record, now)
+        except ApiError:
+            self._failures[name] = failures + self._failures.get(name, [])
+            raise
+        if (due := strikes.next_change(record)) is not None and due > now:
+            self._queue.add_after(name, due - now)
+        if record.untainted or name in self._next_in_line:
+            self._queue.add_after(name, _RECHECK_CAP)
+        if record.probing:
+            self._queue.add_after(name, _RECHECK_PROBE)
+        await self._prober.sweep(name, record.probing)
+
+    async def _advance(
+        self, node: Node, stored: Record, failures: list[Failure], now: float
+    ) -> Record:
+        """Returns the record after these failures, and after the next step of any probe."""
+        policy = self._context.policies.current.quarantine
+        enabled = self._context.policies.enforcing and policy.enabled and policy.probe.enabled
+        record = strikes.advance(stored, node, failures, policy, now, needs_probe=enabled)
+        if not enabled or probes.is_moot(record, node, now):
+            record = replace(record, probing=None)
+        if record.probing:
+            return await self._prober.advance(node, record, now)
+        if not enabled or (trigger := probes.due(record, node, now)) is None:
+            return record
+        if trigger != "Quarantine" and not self._may_probe_in_use(node, record, now):
+            self._next_in_line.add(node.metadata.name)
+            return record
+        return probes.begin(record, trigger, now)
+
+    def _may_probe_in_use(self, node: Node, record: Record, now: float) -> bool:
+        """Allows one such probe at a time, and only if the cap has room for its failure."""
+        under_way = (each.probing for each in self._records.values() if each.probing)
+        if any(each.trigger != "Quarantine" for each in under_way):
+            return False
+        if not quarantine_budget.is_schedulable(node):
+            return False
+        failed = replace(record, state="Quarantined", resource=probes.device_for(record, node))
+        return self._decide_taint(node, failed, now) == (None, [])
+
+    async def _store(self, node: Node, stored: Record, record: Record, now: float) -> Record:
+        """Writes the record and the taint that goes with it, and returns what was written."""
+        name = node.metadata.name
         objection, displaced = self._decide_taint(node, record, now)
         tainted = record.state == "Quarantined" and objection is None
         record = replace(record, untainted=objection)
@@ -112,15 +181,11 @@ class NodeHealthReconciler:
                     await self._displace(other)
                 await self._write(node, stored, record, tainted=tainted)
             except ApiError as error:
-                self._failures[name] = failures + self._failures.get(name, [])
                 if tainted and error.transient:
                     self._maybe_tainted.add(name)
                 raise
         self._maybe_tainted.discard(name)
-        if (due := strikes.next_change(record)) is not None:
-            self._queue.add_after(name, due - now)
-        if objection:
-            self._queue.add_after(name, _RECHECK_CAP)
+        return record
 
     def _decide_taint(self, node: Node, record: Record, now: float) -> tuple[str | None, list[str]]:
         """Returns why a quarantined node gets no taint, or else the nodes that must lose theirs."""
@@ -160,21 +225,12 @@ class NodeHealthReconciler:
             self._announce(node, stored, record)
 
     def _announce(self, node: Node, before: Record, after: Record) -> None:
-        if after.state == "Quarantined":
-            if before.state == after.state and before.untainted == after.untainted:
-                return
-            if before.state != after.state:
-                _QUARANTINES.inc()
-            cause = after.signal or (after.strikes[-1].rule if after.strikes else "")
-            message = "Held by an operator" if after.hold else f"Quarantined for {cause}"
-            message += f" until {after.until}" if after.until and not after.hold else ""
-            message += f". Not tainted: {after.untainted}" if after.untainted else ""
-            capped = (after.untainted or "").startswith(quarantine_budget.CAP_REACHED)
-            reason = "QuarantineCapReached" if capped else "Quarantined"
-        elif before.state == "Quarantined":
-            reason, message = "Released", f"Back in use, as {after.state}"
-        else:
-            return
-        log.info("node %s: %s", node.metadata.name, message)
-        warning = reason != "Released"
-        self._leader.events.emit(resources.NODES, node.metadata, reason, message, warning=warning)
+        if probe := announcements.new_probe(before, after):
+            _PROBES.labels(probe.trigger, probe.result).inc()
+        if after.state == "Quarantined" and (probe or before.state != after.state):
+            _QUARANTINES.inc()
+        for reason, message, warning in announcements.between(before, after):
+            log.info("node %s: %s: %s", node.metadata.name, reason, message)
+            self._leader.events.emit(
+                resources.NODES, node.metadata, reason, message, warning=warning
+            )

@@ -7,15 +7,15 @@ from regang.api.health import Record
 from regang.kube.meta import epoch
 from regang.kube.nodes import Node
 from regang_controller.controllers.nodehealth import strikes
+from regang_controller.controllers.nodehealth.strikes import HOUR
 
-HOUR = 3600
 CAP_REACHED = "the cap is reached"
 DISPLACED = f"{CAP_REACHED}: its taint went to a node with a strike"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """The cap, and the taints that count against it. Nodes are given by name."""
+    """Holds the cap and the taints that count against it. Nodes are given by name."""
 
     fleet: Collection[Node]
     records: Mapping[str, Record]
@@ -62,7 +62,7 @@ def _objection(node: Node, record: Record, usage: Usage) -> str | None:
     if name in tainted:
         return None
     others = (each for each in usage.fleet if each.metadata.name != name)
-    if not any(_schedulable(each) and each.metadata.name not in tainted for each in others):
+    if not any(is_schedulable(each) and each.metadata.name not in tainted for each in others):
         return "it is the last schedulable node"
     device = record.resource
     pool = _pool(usage.fleet, device)
@@ -91,7 +91,7 @@ def _pool(fleet: Collection[Node], device: str | None) -> set[str]:
     return {n.metadata.name for n in fleet if device is None or device in n.status.capacity}
 
 
-def _schedulable(node: Node) -> bool:
+def is_schedulable(node: Node) -> bool:
     ready = node.condition("Ready")
     return (
         not node.spec.unschedulable

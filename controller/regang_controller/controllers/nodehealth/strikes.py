@@ -1,4 +1,4 @@
-"""A node's way from Healthy through Quarantined and Suspect, and back. Pure."""
+"""Moves a node's record between Healthy, Quarantined and Suspect, as failures come in. Pure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from regang.api import signals
-from regang.api.health import HEALTHY, Record, Strike
+from regang.api.health import HEALTHY, Record, Strike, times_of_entries
 from regang.api.model import seconds
 from regang.api.policy import Quarantine
 from regang.kube.meta import epoch, timestamp
@@ -14,14 +14,16 @@ from regang.kube.nodes import Node
 from regang.kube.pods import is_device
 
 ONE_STRIKE = 120
+HOUR = 3600
 DAY = 86400
 _FORGET_AFTER = 7 * DAY
 _STRIKES_KEPT = 10
+_MANY_GANGS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeFailure:
-    """Describes one pod's failure as evidence against its node."""
+    """A failure of a pod that counts against its node."""
 
     at: float
     rule: str
@@ -29,11 +31,24 @@ class NodeFailure:
     pod: str
     resource: str | None
     spoofable: bool
-    """A workload could have produced the evidence, so another namespace must bear it out."""
+    """A workload could have produced the evidence, so a probe or another namespace must agree."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnclearFailure:
+    """A failure of a gang's member that may be the node's or the job's. It is never a strike."""
+
+    at: float
+    rule: str
+    gang: str
+    """A namespace and a name that all attempts of one job share."""
+
+
+Failure = NodeFailure | UnclearFailure
 
 
 def main_device(node: Node) -> str | None:
-    """The device that the node is there for."""
+    """Returns the device that the node is there for."""
     capacity = node.status.capacity
     devices = sorted(filter(is_device, capacity))
     return min(devices, key=lambda d: (str(capacity[d]) == "0", "gpu" not in d), default=None)
@@ -45,24 +60,77 @@ def lacks_its_device(node: Node, record: Record) -> bool:
 
 
 def advance(
-    record: Record, node: Node, failures: Sequence[NodeFailure], policy: Quarantine, now: float
+    record: Record,
+    node: Node,
+    failures: Sequence[Failure],
+    policy: Quarantine,
+    now: float,
+    *,
+    needs_probe: bool = False,
 ) -> Record:
-    record = _follow_signal(record, node, policy)
-    record = _expire(record, policy, now)
+    """Returns the record after these failures, the node's signals and the passing of time.
+
+    With `needs_probe`, a quarantine that has run out stays until someone calls `end_quarantine`.
+    """
+    record = _follow_signal(record, node, policy, now)
+    if not needs_probe and has_run_out(record, node, now):
+        ended = min(epoch(record.until), now) if record.until else now
+        record = end_quarantine(record, node, policy, ended)
+    record = _expire(record, now)
     for failure in failures:
-        record = _count(record, failure, policy, now)
+        if is_accounted_for(record, failure.at):
+            continue
+        if isinstance(failure, UnclearFailure):
+            record = _note_unclear(record, failure, policy, now)
+        else:
+            record = _count(record, failure, policy, now)
+    if record.state == "Quarantined" and lacks_its_device(node, record):
+        record = replace(record, saw_zero=True)
     ignored = {signal.source for signal in signals.raised(node)} & set(policy.ignore_signals)
-    return replace(_follow_devices(record, node, now), ignored=tuple(sorted(ignored)))
+    return replace(record, ignored=tuple(sorted(ignored)))
 
 
 def next_change(record: Record) -> float | None:
-    """When `advance` will next change the record by itself."""
+    """Returns when the record's state runs out, or else when the record is forgotten."""
     if replace(record, ignored=()) == HEALTHY or record.hold or record.signal:
         return None
     return epoch(record.until) if record.until else _last_news(record) + _FORGET_AFTER
 
 
-def _follow_signal(record: Record, node: Node, policy: Quarantine) -> Record:
+def has_run_out(record: Record, node: Node, now: float) -> bool:
+    """Says whether the node is in a quarantine that only a probe could still prolong."""
+    if record.state != "Quarantined" or record.hold or record.signal:
+        return False
+    return not record.until or epoch(record.until) <= now or _has_rebooted(record, node)
+
+
+def end_quarantine(record: Record, node: Node, policy: Quarantine, at: float) -> Record:
+    """Makes the node Suspect, or Healthy if a reboot has cut its quarantine short."""
+    ended = replace(record, last_end=timestamp(at), saw_zero=False, untainted=None, unclear=())
+    if record.until and epoch(record.until) > at and _has_rebooted(record, node):
+        return replace(ended, state="Healthy", until=None)
+    return replace(ended, state="Suspect", until=timestamp(at + seconds(policy.suspect_for)))
+
+
+def confirm(record: Record, strike: Strike, resource: str | None, policy: Quarantine) -> Record:
+    """Begins the node's next quarantine for a strike that needs no further evidence."""
+    at = epoch(strike.at)
+    is_repeat = record.state == "Quarantined" or _is_repeat(record, at)
+    record = replace(_with_strike(record, strike), accused=None, saw_zero=False)
+    return _quarantined(record, at, record.repeats + 1 if is_repeat else 1, resource, policy)
+
+
+def is_accounted_for(record: Record, at: float) -> bool:
+    """Says whether a failure at that time came before the last quarantine's end."""
+    return record.last_end is not None and at < epoch(record.last_end)
+
+
+def fails_many_gangs(record: Record, now: float) -> bool:
+    """Says whether unrelated gangs have failed on the node within a day, for no clear cause."""
+    return sum(now - epoch(each.at) < DAY for each in record.unclear) >= _MANY_GANGS
+
+
+def _follow_signal(record: Record, node: Node, policy: Quarantine, now: float) -> Record:
     signal = signals.worst(node, policy.ignore_signals)
     if not signal or not signal.fatal:
         ignored = (each for each in signals.raised(node) if each.source in policy.ignore_signals)
@@ -70,6 +138,9 @@ def _follow_signal(record: Record, node: Node, policy: Quarantine) -> Record:
         if dismissed and not (record.until or record.strikes):
             # The operator calls it a false alarm, so there is nothing to suspect the node of.
             record = replace(record, state="Healthy")
+        elif record.signal and not record.hold:
+            # The quarantine lasted until now at least.
+            record = replace(record, until=max(record.until or "", timestamp(now)))
         return replace(record, signal=None)
     resource = record.resource
     if record.state != "Quarantined":
@@ -78,13 +149,9 @@ def _follow_signal(record: Record, node: Node, policy: Quarantine) -> Record:
     return replace(record, state="Quarantined", signal=signal.name, resource=resource)
 
 
-def _expire(record: Record, policy: Quarantine, now: float) -> Record:
+def _expire(record: Record, now: float) -> Record:
     if record.hold or record.signal:
         return replace(record, state="Quarantined")
-    if record.state == "Quarantined" and (not record.until or epoch(record.until) <= now):
-        ended = epoch(record.until) if record.until else now
-        until = timestamp(ended + seconds(policy.suspect_for))
-        record = replace(_ended(record, ended), state="Suspect", until=until)
     if record.state == "Suspect" and (not record.until or epoch(record.until) <= now):
         record = replace(record, state="Healthy", until=None)
     if record.state == "Healthy" and now >= _last_news(record) + _FORGET_AFTER:
@@ -93,51 +160,61 @@ def _expire(record: Record, policy: Quarantine, now: float) -> Record:
 
 
 def _count(record: Record, failure: NodeFailure, policy: Quarantine, now: float) -> Record:
-    if record.last_end and failure.at < epoch(record.last_end):
-        return record
     strike = Strike(timestamp(failure.at), failure.rule, f"{failure.namespace}/{failure.pod}")
     if failure.spoofable:
         accused = record.accused
         age = failure.at - epoch(accused.at) if accused else DAY
         if not accused or age >= DAY or accused.pod.startswith(f"{failure.namespace}/"):
             # Refreshed hourly at most, so that a tenant cannot make us write to nodes at will.
-            return replace(record, accused=strike) if age >= 3600 else record
+            is_stale = not accused or age >= HOUR or is_accounted_for(record, epoch(accused.at))
+            return replace(record, accused=strike) if is_stale else record
         record = replace(record, accused=None)
     same_strike = bool(record.strikes) and failure.at - epoch(record.strikes[-1].at) < ONE_STRIKE
     if not same_strike:
-        record = replace(record, strikes=(*record.strikes, strike)[-_STRIKES_KEPT:])
+        record = _with_strike(record, strike)
     if record.state == "Quarantined":
         return record
-    recent = record.last_end is not None and failure.at - epoch(record.last_end) < DAY
-    repeats = max(record.repeats + (not same_strike), 1) if recent else 1
-    length = seconds(policy.durations[min(repeats, len(policy.durations)) - 1])
-    if failure.at + length <= now:
+    repeats = record.repeats + (not same_strike) if _is_repeat(record, failure.at) else 1
+    quarantined = _quarantined(record, failure.at, repeats, failure.resource, policy)
+    return quarantined if (quarantined.until or "") > timestamp(now) else record
+
+
+def _note_unclear(
+    record: Record, failure: UnclearFailure, policy: Quarantine, now: float
+) -> Record:
+    recent = [each for each in record.unclear if failure.at - epoch(each.at) < DAY]
+    # Once the list is full, it changes hourly at most, so a tenant cannot make us write at will.
+    too_soon = len(recent) >= _MANY_GANGS and failure.at - epoch(recent[-1].at) < HOUR
+    is_known = any(each.pod == failure.gang for each in recent)
+    if record.state == "Quarantined" or too_soon or is_known:
         return record
-    return replace(
-        record,
-        state="Quarantined",
-        until=timestamp(failure.at + length),
-        repeats=repeats,
-        resource=failure.resource,
-    )
-
-
-def _follow_devices(record: Record, node: Node, now: float) -> Record:
-    if record.state != "Quarantined":
+    noted = (*recent, Strike(timestamp(failure.at), failure.rule, failure.gang))
+    record = replace(record, unclear=noted[-_MANY_GANGS:])
+    if not fails_many_gangs(record, now):
         return record
-    if lacks_its_device(node, record):
-        return replace(record, saw_zero=True)
-    if record.saw_zero and record.repeats == 1 and not (record.hold or record.signal):
-        # Devices that return from zero after a first strike: the node has rebooted.
-        return replace(_ended(record, now), state="Healthy", until=None)
-    return record
+    return replace(record, state="Suspect", until=timestamp(now + seconds(policy.suspect_for)))
 
 
-def _ended(record: Record, at: float) -> Record:
-    return replace(record, last_end=timestamp(at), saw_zero=False, untainted=None)
+def _with_strike(record: Record, strike: Strike) -> Record:
+    return replace(record, strikes=(*record.strikes, strike)[-_STRIKES_KEPT:])
+
+
+def _is_repeat(record: Record, at: float) -> bool:
+    return record.last_end is not None and at - epoch(record.last_end) < DAY
+
+
+def _quarantined(
+    record: Record, at: float, repeats: int, resource: str | None, policy: Quarantine
+) -> Record:
+    repeats = max(repeats, 1)
+    until = timestamp(at + seconds(policy.durations[min(repeats, len(policy.durations)) - 1]))
+    return replace(record, state="Quarantined", until=until, repeats=repeats, resource=resource)
+
+
+def _has_rebooted(record: Record, node: Node) -> bool:
+    """Says whether the node's devices have returned from zero after a first strike."""
+    return record.saw_zero and record.repeats == 1 and not lacks_its_device(node, record)
 
 
 def _last_news(record: Record) -> float:
-    marks = (*record.strikes, *record.recreated, record.accused)
-    stamps = (record.last_end, record.tainted_at, *(mark.at for mark in marks if mark))
-    return max((epoch(stamp) for stamp in stamps if stamp), default=0)
+    return max(map(epoch, times_of_entries(record)), default=0)
