@@ -28,9 +28,10 @@ def sandbox(context: click.Context) -> None:
 @sandbox.command()
 @click.option("--nodes", type=click.IntRange(1, 5000), default=6, show_default=True)
 @click.option("--gpus", type=click.IntRange(1), default=8, show_default=True, help="On each node.")
-def up(nodes: int, gpus: int) -> None:
+@click.option("--kueue", is_flag=True, help="Run Kueue too, with a LocalQueue named gpus.")
+def up(nodes: int, gpus: int, kueue: bool) -> None:
     """Run a sandbox until Ctrl-C."""
-    session.run(Console(highlight=False), nodes, gpus)
+    session.run(Console(highlight=False), nodes, gpus, with_kueue=kueue)
 
 
 @sandbox.command()

@@ -11,6 +11,7 @@ from regang_sandbox.argo import Argo
 from regang_sandbox.background import Background
 from regang_sandbox.control_plane import ControlPlane
 from regang_sandbox.installation import Installation
+from regang_sandbox.kueue import Kueue
 from regang_sandbox.nodes.connection import Connection
 from regang_sandbox.nodes.fleet import Nodes
 from regang_sandbox.nodes.pods import Pods
@@ -41,6 +42,7 @@ class Sandbox:
             self.api, self.kubeconfig, self.kubectl = plane.api, plane.kubeconfig, plane.kubectl
             self.argo = Argo(self.supervisor, plane)
             stack.callback(self.argo.close)
+            self.kueue = Kueue(self.supervisor, plane)
             self.background = Background()
             stack.callback(self.background.close)
             self.regang = Installation(self.supervisor, plane, self.background)

@@ -10,7 +10,7 @@ from platformdirs import user_state_path
 from rich.console import Console
 
 from regang_sandbox.sandbox import Sandbox
-from regang_sandbox.tools import Unavailable, argo_tools, tools
+from regang_sandbox.tools import Unavailable, argo_tools, kueue_tools, tools
 from regang_sandbox.workspace import Workspace
 
 
@@ -34,7 +34,7 @@ def install(console: Console) -> bool:
     return True
 
 
-def run(console: Console, nodes: int, gpus: int) -> None:
+def run(console: Console, nodes: int, gpus: int, *, with_kueue: bool = False) -> None:
     link = kubeconfig()
     try:
         only_one = FileLock(link.with_suffix(".lock")).acquire(blocking=False)
@@ -42,9 +42,16 @@ def run(console: Console, nodes: int, gpus: int) -> None:
         raise Trouble(f"a sandbox is already running; its kubeconfig is {link}") from None
     with only_one, suppress(KeyboardInterrupt):
         with_argo = install(console)
+        if with_kueue:
+            kueue_tools()
         with Sandbox() as sandbox:
             with console.status("Starting the sandbox"):
+                if with_kueue:
+                    sandbox.kueue.install()
                 _start(sandbox, with_argo, nodes, gpus)
+                if with_kueue:
+                    sandbox.kueue.start()
+                    sandbox.kueue.add_queue("default", "gpus", nodes * gpus)
             link.unlink(missing_ok=True)
             link.symlink_to(sandbox.kubeconfig)
             console.print(_welcome(sandbox, nodes, gpus), markup=False, soft_wrap=True)

@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -31,6 +31,12 @@ _ARGO_MANIFESTS = {
     "crds": "base/crds/minimal/argoproj.io_*.yaml",
     "rbac": "cluster-install-no-crds/workflow-controller-rbac/workflow-controller-cluster*.yaml",
     "agent": "quick-start/base/agent-role.yaml",
+}
+_KUEUE_MODULE = "sigs.k8s.io/kueue"
+_KUEUE_BUILD = Path(__file__).with_name("kueue_build")
+_KUEUE_MANIFESTS = {
+    "crds": "crd/bases/kueue.x-k8s.io_*.yaml",
+    "webhooks": "webhook/manifests.yaml",
 }
 
 
@@ -57,6 +63,12 @@ class ArgoTools:
     manifests: Path
 
 
+@dataclass(frozen=True)
+class KueueTools:
+    kueue: Path
+    manifests: Path
+
+
 @cache
 def tools() -> Tools:
     """Kubernetes, etcd and their command-line clients, from conda-forge."""
@@ -70,6 +82,14 @@ def argo_tools() -> ArgoTools:
     pins = (_ARGO_BUILD / "go.sum").read_text()
     folder = _once("argo", pins, "Building Argo Workflows (about five minutes, once)", _build_argo)
     return ArgoTools(folder / "workflow-controller", folder / "argoexec", folder / "manifests")
+
+
+@cache
+def kueue_tools() -> KueueTools:
+    """Kueue's controller, built from source, with its CRDs and webhook configurations."""
+    pins = (_KUEUE_BUILD / "go.sum").read_text()
+    folder = _once("kueue", pins, "Building Kueue (about three minutes, once)", _build_kueue)
+    return KueueTools(folder / "kueue", folder / "manifests")
 
 
 def manifests() -> Path:
@@ -120,28 +140,54 @@ def _go() -> Path:
     return _conda("Go", [f"go-nocgo>={'.'.join(map(str, _GO_VERSION))}"]) / "bin" / "go"
 
 
+class _GoModule:
+    """A scratch copy of a pinned Go module, in which `go` can be run."""
+
+    def __init__(self, name: str, pinned: Path, scratch: Path) -> None:
+        self._name, self._compiler, self._scratch = name, _go(), scratch
+        shutil.copytree(pinned, scratch, dirs_exist_ok=True)
+
+    def go(self, *arguments: str) -> str:
+        done = subprocess.run(
+            [self._compiler, *arguments],
+            cwd=self._scratch,
+            env=os.environ | {"CGO_ENABLED": "0", "GOWORK": "off"},
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            cause = done.stderr.strip().rpartition("\n")[2]
+            raise Unavailable(f"{self._name} could not be built: `go {arguments[0]}` said: {cause}")
+        return done.stdout.strip()
+
+    def source_of(self, dependency: str) -> Path:
+        return Path(self.go("list", "-mod=mod", "-m", "-f", "{{.Dir}}", dependency))
+
+
 def _build_argo(folder: Path) -> None:
-    compiler = _go()
     with tempfile.TemporaryDirectory(prefix="regang-argo-") as scratch:
-
-        def go(*arguments: str) -> str:
-            environment = os.environ | {"CGO_ENABLED": "0", "GOWORK": "off"}
-            done = subprocess.run(
-                [compiler, *arguments], cwd=scratch, env=environment, capture_output=True, text=True
-            )
-            if done.returncode:
-                cause = done.stderr.strip().rpartition("\n")[2]
-                raise Unavailable(f"Argo could not be built: `go {arguments[0]}` said: {cause}")
-            return done.stdout.strip()
-
-        shutil.copytree(_ARGO_BUILD, scratch, dirs_exist_ok=True)
-        go("mod", "vendor")
+        module = _GoModule("Argo", _ARGO_BUILD, Path(scratch))
+        module.go("mod", "vendor")
         # Module archives drop symbolic links, and argoexec does not compile without this one.
         signals = Path(scratch, "vendor", _ARGO_MODULE, "workflow/executor/osspecific")
         (signals / "signal_linux.go").symlink_to("signal_darwin.go")
-        go("build", "-trimpath", "-o", f"{folder}/", "tool")
-        source = Path(go("list", "-mod=mod", "-m", "-f", "{{.Dir}}", _ARGO_MODULE), "manifests")
+        module.go("build", "-trimpath", "-o", f"{folder}/", "tool")
+        _copy_manifests(module.source_of(_ARGO_MODULE) / "manifests", _ARGO_MANIFESTS, folder)
+
+
+def _build_kueue(folder: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="regang-kueue-") as scratch:
+        module = _GoModule("Kueue", _KUEUE_BUILD, Path(scratch))
+        # It compiles sooner without optimisation and debugging data, and runs fast enough.
+        quickly = ("-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w")
+        module.go("build", "-trimpath", *quickly, "-o", f"{folder}/", "tool")
+        source = module.source_of(_KUEUE_MODULE) / "config/components"
+        _copy_manifests(source, _KUEUE_MANIFESTS, folder)
+
+
+def _copy_manifests(source: Path, patterns: Mapping[str, str], folder: Path) -> None:
+    """Joins the files that match each pattern into one file in `folder`/manifests."""
     (folder / "manifests").mkdir()
-    for name, pattern in _ARGO_MANIFESTS.items():
+    for name, pattern in patterns.items():
         documents = [path.read_text() for path in sorted(source.glob(pattern))]
         (folder / "manifests" / f"{name}.yaml").write_text("\n---\n".join(documents))
