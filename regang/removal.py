@@ -8,6 +8,7 @@ from regang.api import health, names, resources
 from regang.argo import error_status
 from regang.argo.recreate import recreate
 from regang.argo.restore import restore_status
+from regang.groups import kueue
 from regang.kube.client import Client, ignore_status
 from regang.kube.meta import Key
 from regang.kube.nodes import Node
@@ -39,6 +40,7 @@ async def uninstall(client: Client, say: Callable[[str], None]) -> None:
             # A schedulerName cannot be changed.
             if await recreate(client, pod):
                 say(f"handed {'/'.join(pod.key)} back to kube-scheduler")
+    await _close_pod_groups(client, say)
     await _restore_statuses(client, say)
     say("Argo now behaves as stock; the controller can be deleted")
 
@@ -69,6 +71,18 @@ async def _waiting_retries(client: Client) -> list[Pod]:
     }
     pods = await client.list(resources.PODS.path(), Pod, params=steered)
     return [pod for pod in pods if not pod.metadata.deletion_timestamp]
+
+
+async def _close_pod_groups(client: Client, say: Callable[[str], None]) -> None:
+    """Lets Kueue take a gang's quota back when its pods end, with no controller to say so."""
+    queued = {"labelSelector": f"{names.GANG},{kueue.GROUP}"}
+    patch = {"metadata": {"annotations": {kueue.RETRIABLE: "false"}}}
+    for group in kueue.groups_of(await client.list(resources.PODS.path(), Pod, params=queued)):
+        if not group.closed:
+            for pod in group.pods:
+                with ignore_status(404):
+                    await client.patch(resources.PODS.path(*pod.key), patch)
+            say(f"left the Workload {group.pods[0].metadata.namespace}/{group.name} to Kueue")
 
 
 async def _restore_statuses(client: Client, say: Callable[[str], None]) -> None:

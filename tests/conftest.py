@@ -8,7 +8,7 @@
 | `argo`       | running | running |
 
 Each is a Workspace, and has a module-scoped twin such as `module_argo`. A test may stop, kill or
-reconfigure any part: the next test's fixture puts it right.
+reconfigure any part: the next test's fixture puts it right. `kueue` adds Kueue to `module_argo`.
 """
 
 import os
@@ -61,12 +61,26 @@ def argo_tools(argo_unavailable):
 
 
 @pytest.fixture(scope="session")
-def sandbox(tools, argo_unavailable, pytestconfig):
+def kueue_unavailable(request):
+    """Why Kueue is not to be had, or None. It is built only if a selected test needs it."""
+    if not any("kueue" in item.fixturenames for item in request.session.items):
+        return "no selected test has the kueue fixture"
+    try:
+        programs.kueue_tools()
+    except programs.Unavailable as reason:
+        return str(reason)
+    return None
+
+
+@pytest.fixture(scope="session")
+def sandbox(tools, argo_unavailable, kueue_unavailable, pytestconfig):
     with Sandbox() as shared:
         pytestconfig.stash[SANDBOX] = shared
         shared.regang.install()
         if not argo_unavailable:
             shared.argo.install()
+        if not kueue_unavailable:
+            shared.kueue.install()
         yield shared
         del pytestconfig.stash[SANDBOX]
 
@@ -101,6 +115,17 @@ module_kube = workspace_fixture("module", with_argo=False, with_regang=False)
 module_cluster = workspace_fixture("module", with_argo=False, with_regang=True)
 module_stock_argo = workspace_fixture("module", with_argo=True, with_regang=False)
 module_argo = workspace_fixture("module", with_argo=True, with_regang=True)
+
+
+@pytest.fixture(scope="module")
+def kueue(kueue_unavailable, module_argo):
+    """Kueue, running beside `module_argo`. Its webhooks and objects go when the module ends."""
+    if kueue_unavailable:
+        pytest.skip(kueue_unavailable)
+    running = module_argo.sandbox.kueue
+    running.start()
+    yield running
+    running.stop()
 
 
 def component_logs(config):

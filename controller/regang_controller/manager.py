@@ -39,6 +39,7 @@ from regang_controller.services.retry_predictor import RetryPredictor
 from regang_controller.settings import Settings
 from regang_controller.webhooks import server as webhooks
 from regang_controller.webhooks.cert_rotator import CertRotator
+from regang_controller.webhooks.queued_members import QueuedMembers
 from regang_controller.webhooks.recreated_pods import RecreatedPods
 from regang_controller.webhooks.registration import Registrar
 
@@ -78,9 +79,10 @@ class _Replica:
         self.predictor = RetryPredictor(client, context.policies)
         self.attribution = NodeAttribution(context)
         self.recreated = RecreatedPods()
+        self.queued = QueuedMembers()
         self.ready = asyncio.Event()
         app = webhooks.build(
-            context, self.cert_rotator, self.election, self.predictor, self.recreated
+            context, self.cert_rotator, self.election, self.predictor, self.recreated, self.queued
         )
         self.webhooks = serving.Server(app, settings.host, settings.port, self.cert_rotator.tls)
         self.probes = serving.Server(
@@ -119,6 +121,7 @@ class _Replica:
             handlers.enter_context(context.pods.subscribe(self.attribution.on_pod))
             handlers.enter_context(context.pods.subscribe(self.recreated.on_pod))
             handlers.enter_context(context.quotas.following(context.pods, self.registrar.stored))
+            handlers.enter_context(context.pods.subscribe(self.queued.on_pod))
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.cert_rotator.run(self.registrar.trusts))
                 # A replica that wins at once need list only once.

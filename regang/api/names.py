@@ -66,6 +66,10 @@ STOPPED_FOR = "regang.io/stopped-for"
 STOPPED_AT = "regang.io/stopped-at"
 # On a member of a gang of steps: the final decision on which failure came first.
 GANG_CAUSE = "regang.io/gang-cause"
+# On a member: when Kueue had let its whole gang through, in seconds since the epoch.
+ADMITTED_AT = "regang.io/admitted-at"
+# On a member beyond `minMember`: that Kueue is to admit it alone.
+SPARE = "regang.io/spare"
 # On a Workflow: how often defaultRetry has run each step again.
 RERUNS = "regang.io/reruns"
 # On a Gang that defaultRetry started: how many Gangs of the same step came before it.
@@ -93,6 +97,8 @@ ENDED_BY_REGANG = "Regang"
 
 # The one prefix that Cluster Autoscaler strips from a node group's template.
 TAINT = "status-taint.cluster-autoscaler.kubernetes.io/regang"
+
+KUEUE_FINALIZER = "kueue.x-k8s.io/managed"
 
 ARGO_WORKFLOW = "workflows.argoproj.io/workflow"
 ARGO_FINALIZER = "workflows.argoproj.io/status"

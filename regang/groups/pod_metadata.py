@@ -65,6 +65,8 @@ _BY_REGANG = {
         names.STOPPED_AT,
         names.STOPPED_FOR,
         names.GANG_CAUSE,
+        names.ADMITTED_AT,
+        names.SPARE,
         names.RESERVED_FOR,
         names.HOSTFILE,
         names.POD_GC,

@@ -27,6 +27,21 @@ def step_gang(pod: Object) -> Key | None:
     return key.namespace, rendezvous.service_name(key.owner, key.attempt, key.name)
 
 
+def attempts_key(pod: Pod) -> str | None:
+    """Returns what all attempts at the pod's gang share, or None if it is in no gang of ours."""
+    meta = pod.metadata
+    if names.GANG not in meta.labels:
+        return None
+    if pod.owner("Gang"):
+        return meta.labels.get(names.STEP_KEY)
+    if not node_names.is_step(pod) or not (workflow := pod.owner("Workflow")):
+        return None
+    around = node_names.without_attempts(
+        node_names.enclosing(meta.annotations[names.ARGO_NODE_NAME])
+    )
+    return rendezvous.digest(workflow.uid, around, meta.labels[names.GANG])
+
+
 def step_of(pod: Object) -> tuple[str, int | None]:
     """Returns the name of the pod's step, and its attempt if the step has a retry strategy."""
     return node_names.split_attempt(pod.metadata.annotations[names.ARGO_NODE_NAME])

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hera.workflows import Container, Script, UserContainer, models
@@ -12,10 +12,12 @@ from pydantic.alias_generators import to_snake
 
 from regang.api.durations import has_unit
 from regang.api.template import describe
-from regang.groups import plugin_step
+from regang.groups import kueue, plugin_step
 from regang.kube.quantity import amount
 
 _NO_TAG = "Argo reads it before it fills in tags, so set it in pod_spec_patch"
+# It must be both an object's name and a label's value.
+_QUEUE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 
 
 def is_tag(value: object) -> bool:
@@ -29,6 +31,17 @@ def number(name: str, value: object, kind: Any, wanted: str) -> str:
         return str(value if is_tag(value) else TypeAdapter(kind).validate_python(value))
     except ValidationError:
         raise ValueError(f"{name} must be {wanted}, or a tag, not {value!r}") from None
+
+
+def queue_label(queue: object, labels: Mapping[str, str] | None) -> dict[str, str]:
+    """Returns the label that puts the members into this LocalQueue of Kueue's."""
+    if queue is None:
+        return {}
+    if not (isinstance(queue, str) and (is_tag(queue) or _QUEUE_NAME.fullmatch(queue))):
+        raise ValueError(f"queue must be the name of a LocalQueue, or a tag, not {queue!r}")
+    if (labels or {}).get(kueue.QUEUE, queue) != queue:
+        raise ValueError(f"queue: the label {kueue.QUEUE} names another queue; remove one of them")
+    return {kueue.QUEUE: queue}
 
 
 @contextlib.contextmanager

@@ -52,6 +52,7 @@ class Gang(Container):
     progress_pattern: str | None = None
     topology: Topology | None = None
     shm: str | None = None
+    queue: str | None = None
 
     def __post_init__(self) -> None:
         with arguments.in_python_words(f"Gang {self.name}"):
@@ -142,7 +143,8 @@ class Gang(Container):
             "tolerations": role.tolerations,
             "affinity": role.affinity,
         }
-        return {"spec": spec}
+        labels = arguments.queue_label(self.queue, self.labels)
+        return {"metadata": {"labels": labels} if labels else None, "spec": spec}
 
 
 def _check_body(body: dict[str, Any]) -> None:

@@ -18,7 +18,7 @@ from regang.api import names
 from regang.api.gang import MAX_SIZE, Count, Seconds
 from regang.api.policy import Pattern
 from regang.groups import plugin_step, pod_metadata
-from regang.hera.arguments import check_template, in_python_words, is_tag, number
+from regang.hera.arguments import check_template, in_python_words, is_tag, number, queue_label
 from regang.hera.memory import with_shm
 from regang.hera.plugin import Topology
 
@@ -40,6 +40,7 @@ def gang(
     stall_timeout: int | str | None = None,
     stall_initial_delay: int | str | None = None,
     progress_pattern: str | None = None,
+    queue: str | None = None,
     **script: Any,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Like Hera's `@script`, but the function runs in `replicas` pods that start together.
@@ -53,6 +54,7 @@ def gang(
         stall_timeout: How long all members may go without output before the gang is stopped.
         stall_initial_delay: How long after its start the gang is spared by `stall_timeout`.
         progress_pattern: An RE2 pattern for the lines that count as output.
+        queue: The LocalQueue in which Kueue admits the gang.
         **script: The arguments of `@script`. Outputs come from rank 0, and `retry_strategy`
             restarts the gang whole.
     """
@@ -74,6 +76,8 @@ def gang(
             seconds = number("schedule_timeout", str(schedule_timeout), Seconds, _TIME)
             annotations[names.SCHEDULE_TIMEOUT] = seconds
         annotations |= _stall_annotations(stall_timeout, stall_initial_delay, progress_pattern)
+        if queued := queue_label(queue, script.get("labels")):
+            script["labels"] = (script.get("labels") or {}) | queued
         _check_metadata(script, annotations)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:

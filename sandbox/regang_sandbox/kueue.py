@@ -57,9 +57,8 @@ class Kueue:
     @cached_property
     def process(self) -> Process:
         self.install()
-        kubeconfig = self._control_plane.kubeconfig
-        command = [kueue_tools().kueue, f"--config={self._config}", f"--kubeconfig={kubeconfig}"]
-        return self._supervisor.process("kueue", command)
+        flags = (f"--config={self._config}", f"--kubeconfig={self._control_plane.kubeconfig}")
+        return self._supervisor.process("kueue", [kueue_tools().kueue, *flags])
 
     def start(self, config: Object | None = None) -> None:
         """Starts Kueue, or starts it again, with these fields added to its Configuration."""
@@ -107,7 +106,10 @@ class Kueue:
         quota = {"nvidia.com/gpu": gpus, "cpu": "100k", "memory": "100Pi"}
         quota |= {"ephemeral-storage": "100Pi"}
         resources = [{"name": each, "nominalQuota": amount} for each, amount in quota.items()]
-        group = {"coveredResources": [*quota], "flavors": [{"name": shared, "resources": resources}]}
+        group = {
+            "coveredResources": [*quota],
+            "flavors": [{"name": shared, "resources": resources}],
+        }
         cluster_queue = {"namespaceSelector": {}, "resourceGroups": [group]} | (spec or {})
         api = self._api.within(namespace)
         for kind, called, its_spec in (

@@ -9,6 +9,7 @@ from regang_controller.context import LeaderContext
 from regang_controller.controllers.agentpod.controller import AgentPodReconciler
 from regang_controller.controllers.gang.controller import GangReconciler
 from regang_controller.controllers.gang.types import Gang
+from regang_controller.controllers.kueue.controller import KueueReconciler
 from regang_controller.controllers.members.service import Services
 from regang_controller.controllers.quota.controller import QuotaReconciler
 from regang_controller.controllers.stepgang.controller import StepGangReconciler
@@ -31,6 +32,7 @@ async def run(leader: LeaderContext) -> None:
         gangs = GangReconciler(leader, stored, quotas, services, workflows)
         steps = StepGangReconciler(leader, services, workflows)
         agents = AgentPodReconciler(leader, workflows)
+        queued = KueueReconciler(leader, stored, workflows)
         with contextlib.ExitStack() as subscriptions:
             for subscription in (
                 stored.subscribe(gangs.gang_changed),
@@ -40,10 +42,12 @@ async def run(leader: LeaderContext) -> None:
                 leader.context.pods.subscribe(gangs.pod_changed),
                 leader.context.pods.subscribe(steps.pod_changed),
                 leader.context.pods.subscribe(agents.pod_changed),
+                leader.context.pods.subscribe(queued.pod_changed),
             ):
                 subscriptions.enter_context(subscription)
             tasks.create_task(gangs.creation_queue.queue.run(workers=4))
             tasks.create_task(QuotaReconciler(leader, stored, workflows).run())
             tasks.create_task(steps.queue.run(workers=8))
             tasks.create_task(agents.queue.run(workers=1))
+            tasks.create_task(queued.queue.run(workers=4))
             await gangs.queue.run(workers=16)

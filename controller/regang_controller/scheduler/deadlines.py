@@ -1,5 +1,6 @@
 """The two limits on a gang's wait: the half-bound timeout and the schedule timeout."""
 
+from regang.groups import kueue
 from regang.kube.meta import epoch
 from regang_controller.scheduler.cache.pod_group_info import MemberCounts, PodGroupInfo
 from regang_controller.scheduler.decisions import Timeout, Wait
@@ -30,7 +31,9 @@ def add_deadlines(
     # The Gang controller enforces the timeout of a Gang's members itself.
     elif declared.timeout and counts.short > 0 and counts.pending[0].owner("Gang") is None:
         created = min(epoch(pod.metadata.creation_timestamp or "") for pod in counts.pending)
-        deadline, pods = created + declared.timeout, list(gang.active.values())
+        if (began := kueue.waiting_since(counts.pending, created)) is None:
+            return
+        deadline, pods = began + declared.timeout, list(gang.active.values())
         reason, what = evictor.TIMED_OUT, f"not scheduled within {declared.timeout:g} s"
     else:
         return

@@ -8,6 +8,7 @@ from regang.api import names
 from regang.api.names import VERDICT_ENTRY
 from regang.api.policy import PolicySpec
 from regang.argo import node_names
+from regang.groups import kueue
 from regang_controller.settings import Settings
 from regang_controller.webhooks.certificates import Authority
 
@@ -83,6 +84,10 @@ _MAY_WAIT = (
     f"({_HAS_STRATEGY}) && !has(object.metadata.deletionTimestamp)"
     f" && ({_REJECTED} || {_ENDED_BY_US})"
 )
+# Unlike an objectSelector, a condition sees the labels that Kueue's own webhook has just added.
+_FOR_KUEUE = {
+    "queued": " || ".join(f"'{k}' in object.metadata.labels" for k in (kueue.QUEUE, kueue.MANAGED))
+}
 _UNFINISHED_STEP = {"matchLabels": {names.ARGO_COMPLETED: "false"}}
 
 
@@ -144,6 +149,14 @@ def desired(
             namespaceSelector={},
             objectSelector={"matchExpressions": in_a_gang},
             sideEffects="NoneOnDryRun",
+        ),
+        entry(
+            "kueue",
+            "kueue",
+            creation,
+            _FOR_KUEUE,
+            namespaceSelector={},
+            objectSelector={"matchExpressions": [{"key": names.GANG, "operator": "Exists"}]},
         ),
     ]
     if policy.mode == "Observe":

@@ -20,6 +20,7 @@ from regang_controller.runtime.election import Election
 from regang_controller.services.retry_predictor import RetryPredictor
 from regang_controller.webhooks import configuration, pod_status, quota, retry_pod, workflow_retry
 from regang_controller.webhooks.cert_rotator import CertRotator
+from regang_controller.webhooks.queued_members import QueuedMembers
 from regang_controller.webhooks.recreated_pods import RecreatedPods
 
 log = logging.getLogger(__name__)
@@ -70,6 +71,7 @@ def build(
     election: Election,
     predictor: RetryPredictor,
     recreated: RecreatedPods,
+    queued: QueuedMembers,
 ) -> FastAPI:
     """Builds the application that routes each admission review to its webhook."""
 
@@ -81,6 +83,9 @@ def build(
 
     async def on_member(pod: Json, _old: Json) -> None:
         gangs.wire(pod, enforced=context.policies.enforces(pod["metadata"]["namespace"]))
+
+    async def on_queued_member(pod: Json, _old: Json) -> None:
+        queued.admit(pod)
 
     async def on_argo_retry(workflow: Json, _old: Json) -> None:
         await workflow_retry.retry(context, workflow)
@@ -104,6 +109,7 @@ def build(
             "failures": on_status,
             "retries": on_retry,
             "members": on_member,
+            "kueue": on_queued_member,
             "probe": on_probe,
             "argo-retry": on_argo_retry,
             "argo-resubmit": on_argo_resubmit,

@@ -187,12 +187,12 @@ class GangReconciler:
         self, gang: Gang, spec: GangSpec, status: GangStatus, workflow: Workflow | None
     ) -> GangStatus:
         """Gives the status an outcome if a deadline or the workflow has ended the Gang."""
-        attempts = self._by_step[gang.step_key]
-        due = termination.earliest(gang, spec, status, workflow, attempts)
+        attempts, members = self._by_step[gang.step_key], self._members[gang.metadata.uid]
+        due = termination.earliest(gang, spec, status, workflow, attempts, members)
         if due and due.at <= self._clock() and (owner := gang.owner("Workflow")):
             # The cache may still show the run before an `argo retry`.
             workflow = await self._workflows.read(gang.metadata.namespace, owner)
-            due = termination.earliest(gang, spec, status, workflow, attempts)
+            due = termination.earliest(gang, spec, status, workflow, attempts, members)
         if due and due.at <= self._clock():
             return _ending(status, due.outcome, due.message)
         if due:

@@ -9,7 +9,7 @@ import msgspec
 from regang.api import names, resources
 from regang.api.gang import GangSpec
 from regang.argo.workflow import Workflow
-from regang.groups import rendezvous
+from regang.groups import kueue, rendezvous
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
@@ -94,7 +94,8 @@ class MemberCreation:
         # Read again, since a creation that seemed to fail may have gone through.
         pods = await read_members(self._client, self._gang)
         staying = {rank for rank, pod in pods.items() if not pod.metadata.deletion_timestamp}
-        if staying.issuperset(self._order[: self._quorum]):
+        is_whole = staying.issuperset(self._order[: self._quorum])
+        if is_whole and not self._unfit_for_kueue(pods):
             self.pods, self.created = pods, self._quorum
             return
         await stopping.for_each(pods.values(), lambda pod: stopping.delete(self._client, pod))
@@ -103,6 +104,9 @@ class MemberCreation:
 
     async def _create_pods(self, workflow: Workflow | None) -> CreationError | None:
         for batch in self._batches():
+            # Spare members that were admitted first could take the quota that the minimum needs.
+            if self._spares_queue_alone() and not any(p.spec.node_name for p in self.pods.values()):
+                break
             ranks = [rank for rank in batch if rank not in self.pods]
             results = await asyncio.gather(
                 *(self._create(rank, workflow) for rank in ranks), return_exceptions=True
@@ -112,6 +116,8 @@ class MemberCreation:
                     return _obstacle(result, self._alike(rank))
                 if result:
                     raise result
+            if refusal := self._unfit_for_kueue(self.pods):
+                return refusal
             self.created += len(batch)
         return None
 
@@ -124,6 +130,8 @@ class MemberCreation:
     async def _create(self, rank: int, workflow: Workflow | None) -> None:
         pod = self._members.pod(rank)
         pod["metadata"]["annotations"] |= retention.annotations(workflow, pod["metadata"]["labels"])
+        if self._spares_queue_alone():
+            pod["metadata"]["annotations"][names.SPARE] = "true"
         path = resources.PODS.path(self._gang.metadata.namespace)
         created = await self._client.create(path, pod, params={"fieldValidation": "Strict"})
         self.pods[rank] = msgspec.json.decode(created, type=Pod)
@@ -134,6 +142,22 @@ class MemberCreation:
             return 1
         _, ranks = self._members.role(rank)
         return sum(each in ranks for each in self._order[: self._quorum])
+
+    def _spares_queue_alone(self) -> bool:
+        """Returns whether the members to come are beyond a minimum that is in a Kueue pod group."""
+        return self.created >= self._quorum and any(map(kueue.is_grouped, self.pods.values()))
+
+    def _unfit_for_kueue(self, created: Mapping[int, Pod]) -> CreationError | None:
+        """Only the created pods can tell, since Kueue may put them into a default LocalQueue."""
+        pods = [created[rank] for rank in self._order[: self._quorum] if rank in created]
+        if self.created >= self._quorum or not any(map(kueue.is_managed, pods)):
+            return None
+        if len({pod.metadata.labels.get(kueue.QUEUE) for pod in pods}) > 1:
+            return CreationError(422, f"give every role the same label {kueue.QUEUE}")
+        groups = {pod.metadata.labels.get(kueue.GROUP) for pod in pods}
+        if None in groups or len(groups) > 1:
+            return CreationError(409, "waiting for regang's webhook to group the members for Kueue")
+        return None
 
 
 def _obstacle(error: ApiError, count: int) -> CreationError:

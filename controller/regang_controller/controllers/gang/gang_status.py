@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from regang.api.gang import Cause, GangSpec, GangStatus, Phase
-from regang.groups import causes
+from regang.groups import causes, kueue
 from regang.groups.members import member_state
 from regang.groups.phase import Counts, decide
 from regang.kube.meta import timestamp
@@ -110,6 +110,8 @@ def _summary(spec: GangSpec, counts: Counts, phase: Phase, waiting: list[Pod]) -
 
 
 def _why_waiting(pod: Pod) -> str:
+    if kueue.is_queued(pod):
+        return f"waiting in Kueue's queue {pod.metadata.labels.get(kueue.QUEUE, '')}".rstrip()
     if not pod.spec.node_name:
         scheduled = pod.condition("PodScheduled")
         return scheduled.message if scheduled else ""

@@ -1,14 +1,16 @@
 """Decides when a Gang is ended from outside: by its workflow, a deadline or a later attempt."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from regang.api import names
 from regang.api.gang import GangSpec, GangStatus, Phase
 from regang.argo import node_names
 from regang.argo.workflow import ENDED_BADLY, Workflow
+from regang.groups import kueue
 from regang.groups.rendezvous import number
 from regang.kube.meta import epoch
+from regang.kube.pods import Pod
 from regang_controller.controllers.gang.types import Gang
 
 
@@ -26,9 +28,10 @@ def earliest(
     status: GangStatus,
     workflow: Workflow | None,
     step_key: Iterable[Gang],
+    members: Collection[Pod],
 ) -> Termination | None:
     """Returns the first termination that applies, which may lie in the future."""
-    found = list(_of_its_own(gang, spec, status))
+    found = list(_of_its_own(gang, spec, status, members))
     if gang.owner("Workflow"):
         found += _of_the_workflow(gang, workflow)
     if any(gang.precedes(other) for other in step_key):
@@ -36,13 +39,16 @@ def earliest(
     return min(found, key=lambda each: each.at, default=None)
 
 
-def _of_its_own(gang: Gang, spec: GangSpec, status: GangStatus) -> Iterator[Termination]:
+def _of_its_own(
+    gang: Gang, spec: GangSpec, status: GangStatus, members: Collection[Pod]
+) -> Iterator[Termination]:
     if gang.metadata.deletion_timestamp:
         yield Termination(0, Phase.ERROR, f"Gang {gang.metadata.name} was deleted")
     # Stamps are cut to seconds, and no limit may run out early.
-    if (limit := spec.schedule_timeout) and not status.started_at:
+    began = None if status.started_at else kueue.waiting_since(members, gang.created_at)
+    if (limit := spec.schedule_timeout) and began is not None:
         message = f"not scheduled within {limit} s: {status.message or 'no members were created'}"
-        yield Termination(gang.created_at + limit + 1, Phase.ERROR, message)
+        yield Termination(began + limit + 1, Phase.ERROR, message)
     if (limit := spec.active_deadline_seconds) and status.started_at:
         message = f"the gang exceeded its deadline of {limit} s"
         yield Termination(epoch(status.started_at) + limit + 1, Phase.FAILED, message)

@@ -7,6 +7,7 @@ from regang.api import names
 from regang.api.model import seconds
 from regang.argo.recreate import recreate
 from regang.groups import rendezvous
+from regang.groups.step_members import attempts_key
 from regang.kube.cache import Cache
 from regang.kube.meta import Object, epoch
 from regang.kube.pods import Pod
@@ -17,7 +18,7 @@ from regang_controller.controllers.quota.lifecycle import Observed, is_working, 
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.services import stopping
 from regang_controller.services.quota.claims import Claim, Claims, State
-from regang_controller.services.quota.members import claim_key, member_id, step_claimant
+from regang_controller.services.quota.members import member_id, step_claimant
 from regang_controller.services.quota.usage import usage_of
 from regang_controller.services.workflow_cache import WorkflowCache
 
@@ -72,7 +73,7 @@ class QuotaReconciler:
         store, applies = self._quotas.store, self._quotas.applies_in(namespace)
         members: defaultdict[str, list[Pod]] = defaultdict(list)
         for pod in self._quotas.ledgers.pods[namespace] if applies else ():
-            if key := claim_key(pod):
+            if key := attempts_key(pod):
                 members[key].append(pod)
         before = store.get(namespace)
         after = {

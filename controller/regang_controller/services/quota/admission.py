@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from regang.api import names
 from regang.api.model import seconds
+from regang.groups.step_members import attempts_key
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.pods import Pod
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.claims import Claimant, Claims, State
 from regang_controller.services.quota.ledgers import Ledgers
-from regang_controller.services.quota.members import claim_key, member_id, step_claimant
+from regang_controller.services.quota.members import member_id, step_claimant
 from regang_controller.services.quota.queue import Asker, Queue
 from regang_controller.services.quota.store import ClaimStore
 from regang_controller.services.quota.usage import Usage, usage_of
@@ -81,7 +82,7 @@ class QuotaAdmission:
 
     async def admit_pod(self, pod: Pod, generate_name: str) -> str | None:
         """Returns why a pod that is being created must wait, if it must."""
-        namespace, key = pod.metadata.namespace, claim_key(pod)
+        namespace, key = pod.metadata.namespace, attempts_key(pod)
         usage = usage_of(pod, self.ledgers.quotas[namespace])
         if key and (claimant := self._claimant_for(key, pod)):
             return await self.admit_gang(namespace, key, claimant, {member_id(pod): usage})
@@ -111,7 +112,7 @@ class QuotaAdmission:
                 return None
             # The Gang controller makes its own claims.
             return claim.claimant if claim.claimant.gang else step_claimant(pod)
-        peers = (each for each in self.ledgers.pods[namespace] if claim_key(each) == key)
+        peers = (each for each in self.ledgers.pods[namespace] if attempts_key(each) == key)
         has_started = any(each.spec.node_name and not each.finished for each in peers)
         return None if has_started else step_claimant(pod)
 

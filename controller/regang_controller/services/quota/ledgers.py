@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from regang.api import names, resources
 from regang.groups import causes
+from regang.groups.step_members import attempts_key
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.meta import Key, epoch
 from regang.kube.pods import Pod
 from regang_controller.runtime.index import Index
-from regang_controller.services.quota.members import claim_key, member_id
+from regang_controller.services.quota.members import member_id
 from regang_controller.services.quota.queue import Charge, Ledger
 from regang_controller.services.quota.usage import Quota, hard_limits, is_charged, usage_of
 
@@ -46,7 +47,7 @@ class Ledgers:
             # A terminating pod stops counting by the clock, with no event.
             if pod.key not in charges or pod.metadata.deletion_timestamp:
                 charged = is_charged(pod, now)
-                gang = claim_key(pod) if charged else None
+                gang = attempts_key(pod) if charged else None
                 charges[pod.key] = Charge(
                     gang,
                     epoch(pod.metadata.creation_timestamp or ""),

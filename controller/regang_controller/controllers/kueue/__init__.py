@@ -1,0 +1,1 @@
+"""Looks after the pod groups by which Kueue admits gangs."""
