@@ -39,7 +39,7 @@ class Outcome(StrEnum):
 _EXPLANATIONS = {
     Outcome.RESHAPED: "regang reported it to Argo as Error",
     Outcome.RERUN: "regang had Argo run the step again, under defaultRetry",
-    Outcome.OBSERVED: "in Enforce mode, regang would have had the step retried",
+    Outcome.OBSERVED: "in Enforce mode, regang would have reported it to Argo as Error",
     Outcome.USER: "regang left it alone: the failure is the workload's own",
     Outcome.NO_STRATEGY: "regang left it alone: the step has no retry strategy",
     Outcome.POLICY: "regang left it alone: as Error it would gain no retry under this strategy",
