@@ -727,13 +727,13 @@ rules:
     resources: [secrets]
     resourceNames: [regang-webhook]
     verbs: [list, watch, patch]
-  # Probe nodes. A Job owns each probe's pod, so that it expires without us.
+  # Probe nodes, and keep room with placeholders. A Job owns each pod, so that it expires without us.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, delete]
+    verbs: [create, get, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from regang.api import health, names, resources
+from regang.api import health, names, reservations, resources
 from regang.argo import error_status
 from regang.argo.recreate import recreate
 from regang.argo.restore import restore_status
@@ -41,6 +41,7 @@ async def uninstall(client: Client, say: Callable[[str], None]) -> None:
             if await recreate(client, pod):
                 say(f"handed {'/'.join(pod.key)} back to kube-scheduler")
     await _close_pod_groups(client, say)
+    await _end_reservations(client, say)
     await _restore_statuses(client, say)
     say("Argo now behaves as stock; the controller can be deleted")
 
@@ -56,6 +57,20 @@ async def delete_job(client: Client, key: Key) -> None:
     options = {"propagationPolicy": "Background"}
     with ignore_status(404):
         await client.request("DELETE", resources.JOBS.path(*key), options)
+
+
+async def _end_reservations(client: Client, say: Callable[[str], None]) -> None:
+    labelled = {"labelSelector": names.RESERVATION}
+    pods = await client.list(resources.PODS.path(), Pod, params=labelled)
+    # The controller's namespace is not known here. Whoever imitates a placeholder loses only that.
+    for namespace in sorted({pod.metadata.namespace for pod in pods}):
+        for each in reservations.read(pods, namespace):
+            for pod in (placeholder.pod for placeholder in each.placeholders):
+                await client.delete(resources.PODS.path(*pod.key), uid=pod.metadata.uid)
+            if (job := pod.owner("Job")) and job.name.startswith("reservation-"):
+                with ignore_status(403):
+                    await delete_job(client, (namespace, job.name))
+            say(f"ended the reservation for {each.holder.namespace}/{each.holder.gang}")
 
 
 async def _marked_nodes(client: Client) -> list[Node]:

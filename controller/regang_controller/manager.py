@@ -162,7 +162,7 @@ class _Replica:
                 PodGroupReconciler(
                     leader, scheduler.informers.pod_groups, scheduler.is_binding
                 ).run(),
-                gangs.run(leader),
+                gangs.run(leader, scheduler.retries),
                 self.registrar.maintain(leader),
                 context.policies.report(client, context.clock),
             ):

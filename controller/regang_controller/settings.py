@@ -29,7 +29,7 @@ class Settings:
     webhook_url: str | None = None
     argo_configmap: str = "argo/workflow-controller-configmap"
     scheduler_names: Sequence[str] = (names.SCHEDULER,)
-    reserve_after: float = 300
+    reserve_after: float = 10
     reserve_for: float = 1800
     half_bound_timeout: float = 60
     wedged_after: float = 180

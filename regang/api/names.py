@@ -76,6 +76,8 @@ RERUNS = "regang.io/reruns"
 RERUN = "regang.io/rerun"
 # On a placeholder: whose room it keeps, on which node, and until when.
 RESERVED_FOR = "regang.io/reserved-for"
+# On a placeholder: when it was last updated, so that a restarted kube-scheduler counts it.
+RENEWED_AT = "regang.io/renewed-at"
 
 # The condition of a pod whose end the status webhook holds back.
 HELD = "regang.io/Held"

@@ -206,7 +206,7 @@ class Reservations(Model):
         "`--reserve-for` applies.",
     )
     retry_duration: Duration = Field(
-        default="30m",
+        default="15m",
         description="The longest that a failed gang's nodes are kept for its next attempt.",
     )
 

@@ -25,6 +25,18 @@ class Purpose(StrEnum):
     """It has failed and will be retried. Its next pods may not exist yet."""
 
 
+class FailedAttempt(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """Identifies the attempt of a gang that is to be retried."""
+
+    workflow_uid: str
+    node_name: str
+    """The name of its Argo node, or of one member's."""
+    gang: str
+    """A digest that its members share."""
+    created: str
+    """The creationTimestamp of its newest member."""
+
+
 class Holder(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """Says whose a reservation is, and until when. Times are seconds since the epoch."""
 
@@ -34,8 +46,8 @@ class Holder(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_def
     workflow: str = ""
     step: str = ""
     """What all attempts of one workflow step have in common. Empty outside a workflow."""
-    attempt: str = ""
-    """Identifies the attempt that failed, if the purpose is a retry."""
+    failed: FailedAttempt | None = None
+    """Set if the reservation was made for a retry."""
     purpose: Purpose
     since: float
     """When the gang began to wait, which sets its place in the queue."""

@@ -17,6 +17,8 @@ class Reason(StrEnum):
 
     GANG = "WaitingForGang"
     """The leader has yet to decide whose fault the end of the pod's gang was."""
+    ROOM = "WaitingForReservation"
+    """The leader has yet to reserve the room of the pod's Gang, if that may be retried."""
     RERUN = "WaitingForRerun"
     """The leader will delete the pod, so that Argo creates it again."""
 

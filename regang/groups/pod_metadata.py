@@ -68,6 +68,7 @@ _BY_REGANG = {
         names.ADMITTED_AT,
         names.SPARE,
         names.RESERVED_FOR,
+        names.RENEWED_AT,
         names.HOSTFILE,
         names.POD_GC,
     },

@@ -23,6 +23,7 @@ from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 from regang_controller.context import Context, LeaderContext
 from regang_controller.controllers import gangs
+from regang_controller.scheduler.reservation.identity import reservation_name
 from regang_controller.services import stopping
 from regang_controller.services.classifier import Classifier
 from regang_controller.services.failed_nodes import FailedNodeCache
@@ -78,10 +79,31 @@ def _merged(old, patch):
     return new
 
 
+class Room:
+    """Stands in for the scheduler, and takes `delay` seconds to nominate a retry's placeholders."""
+
+    def __init__(self):
+        self.delay, self.kept = 0, {}
+
+    def holders(self):
+        return self.kept
+
+    async def restored(self):
+        return self.kept
+
+    async def keep(self, holder, members):
+        await asyncio.sleep(self.delay)
+        self.kept[reservation_name(members[0])] = holder
+
+    def release(self, name):
+        self.kept.pop(name, None)
+
+
 class Cluster(Client):
     """An API server's objects, by plural and name, in one namespace. Selectors are ignored."""
 
     def __init__(self):
+        self.room = Room()
         self.objects = {}
         self.logs = {}
         self.calls = Counter()
@@ -204,7 +226,11 @@ def run(scenario):
         cluster = Cluster()
         events = SimpleNamespace(emit=lambda *_, **__: None)
         leader = LeaderContext(context=cluster.context, client=cluster, events=events)
-        loops = (cluster.context.pods.run(), cluster.context.nodes.run(), gangs.run(leader))
+        loops = (
+            cluster.context.pods.run(),
+            cluster.context.nodes.run(),
+            gangs.run(leader, cluster.room),
+        )
         tasks = [asyncio.create_task(each) for each in loops]
         await asyncio.sleep(0.01)
         try:

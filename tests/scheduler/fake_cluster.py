@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+from regang.api.policy import PolicySpec
 from regang.kube.meta import timestamp
 from regang_controller.scheduler.cache.cache import SchedulerCache
 from regang_controller.scheduler.cache.node_table import NodeInfo
@@ -31,16 +32,45 @@ class FakeClockQueue(EventQueue):
         return SimpleNamespace(cancel=lambda: self.timers.pop(key, None))
 
 
-class FakeCluster:
-    """Has that many nodes of one GPU. `refuses(pod name)` makes the API server refuse a bind."""
+class FakePlaceholders:
+    def __init__(self):
+        self.wanted = {}
 
-    def __init__(self, nodes, refuses=lambda _: False):
+    def put(self, name, wanted):
+        self.wanted.pop(name, None)
+        if wanted:
+            self.wanted[name] = wanted
+
+    def nodes(self, gang, *, standby=False):
+        """The nodes on which that gang has a placeholder."""
+        rooms = [each.rooms for each in self.wanted.values() if each.holder.gang == gang]
+        return sorted(n for each in rooms for n, room in each.items() if room.standby == standby)
+
+    def nominated(self, name):
+        return set(self.wanted[name].rooms)
+
+    def on_pod(self, old, new):
+        return False
+
+    def is_refused(self, name):
+        return False
+
+
+class FakeCluster:
+    """Has that many nodes. `refuses(pod name)` makes the API server refuse a bind."""
+
+    def __init__(self, nodes, refuses=lambda _: False, gpus=1):
         self.events, self.refuses = FakeClockQueue(), refuses
         self.bound, self.refused_at, self.reports, self._unanswered = {}, [], {}, []
+        self.failed_nodes = FailedNodeCache()
         context = Mock(
-            settings=Settings(), clock=lambda: self.events.now, failed_nodes=FailedNodeCache()
+            policies=Mock(current=PolicySpec(), enforcing=True),
+            settings=Settings(),
+            clock=lambda: self.events.now,
+            failed_nodes=self.failed_nodes,
         )
         leader, cache = Mock(context=context), SchedulerCache()
+        self.placeholders = FakePlaceholders()
         self._evictor = Evictor(leader)
         writers = Writers(
             binder=Mock(full=False, submit=self._unanswered.append),
@@ -48,10 +78,11 @@ class FakeCluster:
             evictor=self._evictor,
             fallback=Mock(),
             pre_binder=PreBinder(leader.client, [each.name for each in cache.filters]),
+            placeholders=self.placeholders,
         )
         self.scheduler = Scheduler(leader, cache, self.events, writers)
         for index in range(nodes):
-            self.scheduler.handlers.on_node(f"n{index}", NodeInfo.of(node(f"n{index}", gpus=1), 0))
+            self.put_node(f"n{index}", gpus=gpus)
 
     @property
     def ended(self):
@@ -62,6 +93,19 @@ class FakeCluster:
         for pod in map(parsed, pods):
             pod.metadata.creation_timestamp = timestamp(self.events.now)
             self.events.post(self.scheduler.handlers.on_pod, None, pod)
+        self._settle()
+
+    def put_node(self, name, **shape):
+        self.events.post(self.scheduler.handlers.on_node, name, NodeInfo.of(node(name, **shape), 0))
+        self._settle()
+
+    def delete(self, pods):
+        for pod in map(parsed, pods):
+            self.events.post(self.scheduler.handlers.on_pod, pod, None)
+        self._settle()
+
+    def call(self, function, *arguments):
+        function(*arguments)
         self._settle()
 
     def update(self, old, new):

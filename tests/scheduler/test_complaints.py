@@ -44,9 +44,10 @@ def test_opaque_messages(cluster):
     create(api, train[3:])
 
     expected = (
-        "gang train: 6 of 8 pods fit. Of 10 nodes, 1 is quarantined, 1 has a taint that the pods "
+        "gang train: 6 of 8 pods fit. The gang needs 8 nodes, and 6 are usable. Of 10 nodes, "
+        "6 would be filled by this gang, 1 is quarantined, 1 has a taint that the pods "
         "do not tolerate (node-role.kubernetes.io/control-plane), "
-        f"8 have too few free {GPU} (8 needed, at most 4 free)"
+        f"2 have too few free {GPU} (8 needed, at most 4 free)"
     )
     assert waiting(api, train, expected) == expected
 

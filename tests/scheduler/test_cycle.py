@@ -26,25 +26,30 @@ def one_node_short():
     return cluster
 
 
-def test_room_is_reserved_after_five_minutes():
+def test_room_is_reserved_after_ten_seconds():
     cluster = one_node_short()
 
-    cluster.advance_to(299)
+    cluster.advance_to(9)
     assert RESERVED not in cluster.reports["train"].message
-    cluster.advance_to(300)
-    assert f"{RESERVED} {timestamp(START + 2100)}" in cluster.reports["train"].message
+    cluster.advance_to(10)
+    assert f"{RESERVED} {timestamp(START + 1810)}" in cluster.reports["train"].message
+    assert cluster.placeholders.nodes("train") == ["n0", "n1"]
 
 
 def test_a_reservation_expires_and_the_pods_it_held_back_run():
     cluster = one_node_short()
-    cluster.advance_to(300)
+    cluster.advance_to(10)
     cluster.create([pod("small")])
 
-    cluster.advance_to(2099)
+    cluster.advance_to(1809)
     assert HELD_BACK in cluster.reports["small"].message
     assert not cluster.bound
-    cluster.advance_to(2100)
+    cluster.advance_to(1810)
     assert cluster.bound == {"small": "n1"}
+    cluster.advance_to(2109)
+    assert not cluster.placeholders.wanted
+    cluster.advance_to(2110)
+    assert cluster.placeholders.nodes("train") == ["n0", "n1"]
 
 
 def test_a_half_bound_gang_is_rolled_back_after_a_minute():

@@ -1,11 +1,10 @@
 """A waiting gang between its cycles, with events in an order that no cluster would keep."""
 
-import asyncio
-
 import msgspec
 
 from regang.groups.membership import scheduling_key
 from regang.kube.meta import timestamp
+from regang_controller.scheduler.cache.foreign_pods import ForeignPendingPods
 from regang_controller.scheduler.cache.node_table import NodeInfo
 from regang_controller.scheduler.cache.nominator import Nominator
 from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
@@ -15,17 +14,18 @@ from regang_controller.scheduler.pausable import finish
 from regang_controller.scheduler.placement.pod_sets import Members, demand_of
 from regang_controller.scheduler.queue.flush import Flusher
 from regang_controller.scheduler.queue.unschedulable import NoRoom, UnschedulableGangs
+from regang_controller.scheduler.reservation.bounds import Bounds
 from regang_controller.scheduler.reservation.reservations import Reservations
-from regang_controller.settings import Settings
 from tests.builders import node
+from tests.scheduler.fake_cluster import FakeClockQueue, FakePlaceholders
 from tests.scheduler.kit import foreign, gang, pod
 from tests.scheduler.planner import cache_of, parsed
 from tests.scheduler.random_cluster import thing
 from tests.scheduler.storage_kit import CLAIM, claim_spec, mounting
 
-SETTINGS = Settings()
+BOUNDS = Bounds(enabled=True, after=10, duration=1800, retry_duration=900)
 CREATED = 1_000_000
-ELIGIBLE = CREATED + SETTINGS.reserve_after
+ELIGIBLE = CREATED + BOUNDS.after
 
 
 class Scene:
@@ -34,7 +34,16 @@ class Scene:
     def __init__(self, pods):
         self.cache = cache_of([node("n0")], [foreign("blocker", "n0", 8)])
         self.nominator = Nominator(self.cache)
-        self.reservations = Reservations(self.cache, self.nominator, EventQueue(), SETTINGS)
+        self.reservations = Reservations(
+            self.cache,
+            self.nominator,
+            ForeignPendingPods(),
+            FakeClockQueue(),
+            FakePlaceholders(),
+            bounds=BOUNDS,
+            activate=lambda _: None,
+            clock=lambda: CREATED,
+        )
         self.pods = [parsed(each) for each in pods]
         self.gang = PodGroupInfo(scheduling_key(self.pods[0]), CREATED)
         for each in self.pods:
@@ -43,34 +52,19 @@ class Scene:
 
     def cycle(self, now):
         """When the gang is to apply again."""
-        self.reservations.review(self.gang, now)
+        self.reservations.review(self.gang)
         pending = list(self.gang.active.values())
         members = Members(gang=self.gang.key, pending=pending, needed=len(pending))
         demand = finish(demand_of(self.cache.usage, self.cache.filters, members))
         return self.reservations.request(self.gang, demand, now)
 
     def grant(self, now):
-        while self.reservations.wanted(now):
-            finish(self.reservations.grant(now))
+        while self.reservations.has_work(now):
+            finish(self.reservations.work(now))
 
     def reserved(self):
         kept = self.nominator.by_owner.values()
         return [each.pod.metadata.name for nomination in kept for each in nomination.places]
-
-
-def test_a_lone_pod_waits_anew_after_an_expiry_although_its_message_is_rewritten():
-    async def expire():
-        scene = Scene([pod("big", 8)])
-        scene.cycle(ELIGIBLE)
-        scene.grant(ELIGIBLE)
-        expiry = scene.cycle(ELIGIBLE)
-        scene.cycle(expiry)
-
-        scene.gang.put(scene.pods[0], expiry)
-
-        assert scene.cycle(expiry + 2) == expiry + SETTINGS.reserve_after
-
-    asyncio.run(expire())
 
 
 def test_a_gang_with_a_claim_gets_its_reservation_after_the_cluster_has_grown():

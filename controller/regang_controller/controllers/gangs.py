@@ -10,13 +10,15 @@ from regang_controller.controllers.agentpod.controller import AgentPodReconciler
 from regang_controller.controllers.gang.controller import GangReconciler
 from regang_controller.controllers.gang.types import Gang
 from regang_controller.controllers.kueue.controller import KueueReconciler
+from regang_controller.controllers.members.retry_reservations import RetryReservations
 from regang_controller.controllers.members.service import Services
 from regang_controller.controllers.quota.controller import QuotaReconciler
 from regang_controller.controllers.stepgang.controller import StepGangReconciler
+from regang_controller.scheduler.reservation.retry_room import RetryRoom
 from regang_controller.services.workflow_cache import WorkflowCache
 
 
-async def run(leader: LeaderContext) -> None:
+async def run(leader: LeaderContext, room: RetryRoom) -> None:
     """Fills the caches that only the gang controllers need, then runs them until cancelled."""
     stored = Cache(leader.client, resources.GANGS.path(), Gang)
     quotas = leader.context.quotas.ledgers.cache
@@ -29,8 +31,9 @@ async def run(leader: LeaderContext) -> None:
             await cache.synced()
 
         workflows = WorkflowCache(leader.client, tasks)
-        gangs = GangReconciler(leader, stored, quotas, services, workflows)
-        steps = StepGangReconciler(leader, services, workflows)
+        retries = RetryReservations(leader, room, workflows)
+        gangs = GangReconciler(leader, stored, quotas, services, workflows, retries)
+        steps = StepGangReconciler(leader, services, workflows, retries)
         agents = AgentPodReconciler(leader, workflows)
         queued = KueueReconciler(leader, stored, workflows)
         with contextlib.ExitStack() as subscriptions:
@@ -47,6 +50,7 @@ async def run(leader: LeaderContext) -> None:
                 subscriptions.enter_context(subscription)
             tasks.create_task(gangs.creation_queue.queue.run(workers=4))
             tasks.create_task(QuotaReconciler(leader, stored, workflows).run())
+            tasks.create_task(retries.run())
             tasks.create_task(steps.queue.run(workers=8))
             tasks.create_task(agents.queue.run(workers=1))
             tasks.create_task(queued.queue.run(workers=4))

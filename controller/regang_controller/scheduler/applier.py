@@ -42,7 +42,8 @@ class Applier:
             case Bind():
                 self._view.cache.assume(decision.placed)
                 pre_binds = writers.pre_binder.take(gang)
-                self.forget(gang)
+                self._view.reservations.on_binding(gang)
+                self._stop_waiting(gang)
                 self._binds.start(gang, decision, pre_binds)
             case Preempt():
                 self._evict(decision.victims, evictor.PREEMPTED, _PREEMPTED)
@@ -60,13 +61,15 @@ class Applier:
 
     def forget(self, gang: PodGroupInfo) -> None:
         """Drops all that is kept for a gang while it waits."""
-        view, writers = self._view, self._writers
+        self._view.reservations.withdraw(gang)
+        self._stop_waiting(gang)
+
+    def _stop_waiting(self, gang: PodGroupInfo) -> None:
+        writers = self._writers
         self._queue.forget(gang)
-        view.reservations.withdraw(gang)
-        view.nominator.put(gang, None)
+        self._view.nominator.put(gang, None)
         writers.pre_binder.undo(writers.pre_binder.take(gang))
         writers.status_updater.forget(gang)
-        gang.reserved_at = None
 
     def _wait(self, gang: PodGroupInfo, wait: Wait, now: float) -> None:
         view, queue, writers = self._view, self._queue, self._writers
@@ -76,7 +79,9 @@ class Applier:
             writers.pre_binder.undo(writers.pre_binder.take(gang))
         if wait.futile:
             queue.active.note_futile(gang.key.namespace)
-        if wait.release_reservation:
+        if wait.nomination and wait.nomination.places:
+            view.reservations.follow(gang, wait.nomination, now)
+        elif wait.release_reservation:
             view.reservations.withdraw(gang)
         elif wait.reserve and (again := view.reservations.request(gang, wait.reserve, now)):
             retry_at.append(again)

@@ -7,6 +7,9 @@ except for the pods of a `Bind`.
 import functools
 from collections.abc import Hashable
 
+import numpy as np
+
+from regang_controller.scheduler.cache.node_table import Scores
 from regang_controller.scheduler.cache.nominator import Nomination, Purpose
 from regang_controller.scheduler.cache.pod_group_info import MemberCounts, PodGroupInfo
 from regang_controller.scheduler.deadlines import add_deadlines
@@ -62,7 +65,10 @@ def _simulate(
 def _place(
     view: View, gang: PodGroupInfo, counts: MemberCounts, simulation: Simulation, now: float
 ) -> Pausable[Decision]:
+    if view.reservations.for_retry(gang) and simulation.demand.topology is None:
+        simulation.bias = _prefer(view, view.reservations.nodes_of(gang))
     outcome = yield from place(simulation, Budget())
+    simulation.bias = None
     if outcome is not Outcome.FITS:
         return view.hooks.on_no_room(gang, simulation.demand.members) or (
             yield from post_filter(view, gang, counts, simulation, outcome, now)
@@ -75,6 +81,14 @@ def _place(
         return provision
     placed = simulation.commit()
     return Bind(placed, left_over=len(placed) < len(counts.pending))
+
+
+def _prefer(view: View, nodes: list[str]) -> Scores:
+    """Favours the last attempt's nodes, which have its images. This outweighs only a tight fit."""
+    table = view.cache.table
+    bias = np.zeros(table.size)
+    bias[[table.rows[node] for node in nodes if node in table.rows]] = -0.75
+    return bias
 
 
 def _gives_way(

@@ -8,6 +8,7 @@ from regang_controller.scheduler.applier import Applier
 from regang_controller.scheduler.cache.node_table import NodeInfo
 from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
 from regang_controller.scheduler.queue.queue import SchedulingQueue
+from regang_controller.scheduler.reservation.bounds import Bounds
 from regang_controller.scheduler.sources.labels import GangRecord
 from regang_controller.scheduler.sources.pod_group import PodGroup
 from regang_controller.scheduler.view import View
@@ -35,6 +36,8 @@ class EventHandlers:
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         view, pod = self._view, new or old
         assert pod is not None
+        if self._writers.placeholders.on_pod(old, new):
+            return
         uid = pod.metadata.uid
         assumed = uid in view.cache.pod_infos and old is not None and not old.spec.node_name
         view.cache.on_pod(uid, new)
@@ -48,6 +51,7 @@ class EventHandlers:
         if pod.status.nominated_node_name or uid in view.nominator.by_owner:
             view.nominator.on_foreign_pod(uid, new)
         if view.foreign_pods.on_pod(uid, new):
+            view.reservations.on_change()
             for retry in self._queue.steered_retries:
                 self._queue.activate(retry)
         for key in self._gangs.foreign_members.on_pod(old, new):
@@ -56,11 +60,15 @@ class EventHandlers:
 
     def on_node(self, name: str, node_info: NodeInfo | None) -> None:
         view = self._view
-        for gang in view.reservations.on_node(name):
-            self._queue.activate(gang)
+        view.reservations.on_change(urgent=True)
         if view.foreign_pods:
             view.foreign_pods.note_room(name, self._clock())
         view.cache.on_node(name, node_info)
+
+    def on_bounds(self, bounds: Bounds) -> None:
+        if self._view.reservations.set_bounds(bounds):
+            for gang in list(self._queue.unschedulable.gangs):
+                self._queue.activate(gang)
 
     def on_pod_group(self, source: Source, old: PodGroup | None, new: PodGroup | None) -> None:
         group = new or old

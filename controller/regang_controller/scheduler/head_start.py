@@ -15,7 +15,8 @@ def defer_to_foreign_pods(
 ) -> Pausable[Wait | None]:
     """Returns a wait if another scheduler's pod, of equal or higher priority, may take the room.
 
-    A gang never defers on room that it has cleared by preemption.
+    A gang never defers on room that it has cleared by preemption. Where it has a placeholder, it
+    defers only to higher priorities, since kube-scheduler gives that room to no other pod.
     """
     foreign_pods, cache = view.foreign_pods, view.cache
     since = {each.row: (gang.yielding or {}).get(each.row, now) for each in simulation.placed}
@@ -27,7 +28,11 @@ def defer_to_foreign_pods(
     if not rows or view.nominator.is_preempting(gang):
         return None
     moves = yield from simulation.undo()
-    if (yield from foreign_pods.fit_on(cache.usage, rows, simulation.demand.priority)):
+    guarded, priority = view.reservations.guarded_for(gang), simulation.demand.priority
+    open_rows = [row for row in rows if cache.table.names[row] not in guarded]
+    if (yield from foreign_pods.fit_on(cache.usage, open_rows, priority)) or (
+        yield from foreign_pods.fit_on(cache.usage, rows, priority + 1)
+    ):
         return Wait(
             nomination=view.nominator.by_owner.get(gang),
             retry_at=[min(ends[row] for row in rows)],

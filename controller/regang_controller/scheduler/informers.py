@@ -17,6 +17,7 @@ from regang_controller.scheduler.cache.node_table import NodeInfo
 from regang_controller.scheduler.event_handlers import EventHandlers
 from regang_controller.scheduler.event_queue import EventQueue
 from regang_controller.scheduler.preemption.victims import DisruptionBudget
+from regang_controller.scheduler.reservation.bounds import Bounds
 from regang_controller.scheduler.sources.adapters import POD_GROUP_APIS
 from regang_controller.scheduler.sources.labels import GangRecord
 from regang_controller.scheduler.sources.pod_group import PodGroup
@@ -81,7 +82,14 @@ class Informers:
         with contextlib.ExitStack() as subscriptions:
             for informer, handler in feeds:
                 subscriptions.enter_context(informer.subscribe(handler))
+            context.policies.listeners.append(self._on_policy)
+            subscriptions.callback(context.policies.listeners.remove, self._on_policy)
+            self._on_policy()
             yield
+
+    def _on_policy(self) -> None:
+        bounds = Bounds.of(self._context.settings, self._context.policies)
+        self._event_queue.post(self._handlers.on_bounds, bounds)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         node = new or old

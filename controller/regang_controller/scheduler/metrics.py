@@ -12,6 +12,11 @@ LONGEST_WAIT = Gauge(
     "The wait so far of the oldest gang or lone pod that is not yet bound.",
 )
 RESERVED = Gauge("regang_reserved_pods", "Pods for which a reservation keeps room.")
+RESERVED_DEVICES = Gauge(
+    "regang_reserved_devices",
+    "GPUs and other devices that reservations keep, idle or still in use, by resource.",
+    ["resource"],
+)
 CYCLE_SECONDS = Histogram(
     "regang_scheduling_seconds",
     "The time taken to decide on one gang.",

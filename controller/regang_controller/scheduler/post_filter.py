@@ -16,6 +16,7 @@ from regang_controller.scheduler.placement.simulation import Simulation
 from regang_controller.scheduler.preemption.planner import STUCK_AFTER, PreemptionPlanner
 from regang_controller.scheduler.preemption.preemption import Eviction
 from regang_controller.scheduler.queue.unschedulable import NoRoom, Shortage, shortage_of
+from regang_controller.scheduler.reservation.planning import Situation, plan
 from regang_controller.scheduler.status import UNSCHEDULABLE
 from regang_controller.scheduler.view import View
 
@@ -36,7 +37,10 @@ def post_filter(
     demand = simulation.demand
     shortage = yield from shortage_of(view.cache, demand)
     diagnosis = yield from diagnose(simulation)
-    message = reports.why_no_room(gang, counts, demand, diagnosis, outcome)
+    shortfall = ""
+    if shortage and shortage.unresolvable:
+        shortfall = yield from reports.too_few_nodes(view.cache.daemon_only, shortage)
+    message = reports.why_no_room(gang, counts, demand, diagnosis, outcome, shortfall)
     planner = PreemptionPlanner(view, gang, simulation, now)
     nominated: Mapping[str, str] = {}
     wait: Wait
@@ -48,6 +52,8 @@ def post_filter(
     note = "" if wait.release_reservation else view.reservations.note(gang)
     blocker = diagnosis.blockers, outcome, bool(note), frozenset(nominated.items())
     pods = reports.waiting_pods(view, gang)
+    if wait.reserve:
+        nominated = view.reservations.nominated(gang)
     wait.report = Report(UNSCHEDULABLE, message + note, (UNSCHEDULABLE, blocker), pods, nominated)
     wait.no_room = NoRoom(shortage, simulation.order_matters, demand.filter_names())
     return wait
@@ -77,11 +83,17 @@ def _wait_for_room(
     view: View, gang: PodGroupInfo, demand: Demand, shortage: Shortage | None
 ) -> Pausable[Wait]:
     if shortage and shortage.unresolvable:
+        # A retry keeps the nodes that it has, since the one that it lacks may come back.
+        if view.reservations.for_retry(gang):
+            return Wait(reserve=demand, futile=True)
         return Wait(release_reservation=True, futile=True)
     if gang.partial_since is None:
         return Wait(reserve=demand, futile=shortage is None)
     # A half-bound gang wastes the room that it has, so the rest is kept for it at once.
-    places = yield from view.reservations.room_for(gang, demand)
+    cache = view.cache
+    bound = [cache.pod_infos[uid] for uid in gang.active if uid in cache.pod_infos]
+    found = yield from plan(cache.usage, cache.daemon_only, demand, Situation(staying=bound))
+    places = found.places if found.complete else []
     nomination = Nomination.of(Purpose.RESERVATION, demand.priority, places)
     return Wait(nomination=nomination, release_reservation=True, futile=shortage is None)
 

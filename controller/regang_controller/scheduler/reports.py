@@ -1,12 +1,17 @@
 """Writes the messages that tell a gang's pods why they wait."""
 
+import math
+
 from regang.groups.membership import Source
 from regang.kube.meta import Key
+from regang_controller.scheduler.cache.node_usage import NodeUsage
 from regang_controller.scheduler.cache.pod_group_info import MemberCounts, PodGroupInfo
 from regang_controller.scheduler.decisions import Report, Wait
+from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.placement.diagnosis import Diagnosis
 from regang_controller.scheduler.placement.pod_sets import Demand
 from regang_controller.scheduler.placement.search import Outcome
+from regang_controller.scheduler.queue.unschedulable import EVERY_PRIORITY, Shortage
 from regang_controller.scheduler.status import Status
 from regang_controller.scheduler.view import View
 
@@ -34,7 +39,12 @@ def waiting_pods(view: View, gang: PodGroupInfo) -> dict[str, Key]:
 
 
 def why_no_room(
-    gang: PodGroupInfo, counts: MemberCounts, demand: Demand, found: Diagnosis, outcome: Outcome
+    gang: PodGroupInfo,
+    counts: MemberCounts,
+    demand: Demand,
+    found: Diagnosis,
+    outcome: Outcome,
+    shortfall: str,
 ) -> str:
     """Says how much of the gang fits, and what rules out each node for the rest."""
     if gang.key.source is Source.ALONE:
@@ -53,4 +63,18 @@ def why_no_room(
         head += f" within one {demand.topology.key} (a rule that autoscalers cannot see)"
     if outcome is Outcome.GAVE_UP:
         head += "; the search for a better arrangement gave up at its limit"
-    return f"{gang.title}{head}. {found.nodes}"
+    is_whole = not counts.bound and len(demand.pod_sets) == 1
+    sentences = (head, shortfall if is_whole else "", found.nodes)
+    return gang.title + ". ".join(filter(None, sentences))
+
+
+def too_few_nodes(daemon_only: NodeUsage, shortage: Shortage) -> Pausable[str]:
+    """Compares what a gang needs with the nodes that could ever take one of its pods."""
+    slots = yield from shortage.slot._replace(counting_from=EVERY_PRIORITY).by_node(daemon_only)
+    sizes = slots[slots > 0]
+    if not len(sizes):
+        return ""
+    if sizes.min() < sizes.max():
+        return f"Even if empty, the {len(sizes)} usable nodes would hold {sizes.sum()} of its pods"
+    needed, verb = math.ceil(shortage.wanted / sizes[0]), "is" if len(sizes) == 1 else "are"
+    return f"The gang needs {needed} nodes, and {len(sizes)} {verb} usable"

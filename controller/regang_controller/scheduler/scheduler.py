@@ -3,12 +3,15 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 
+from regang.api.reservations import read
+from regang.kube.pods import Pod
 from regang_controller.context import LeaderContext
 from regang_controller.scheduler import metrics
 from regang_controller.scheduler.applier import Applier
 from regang_controller.scheduler.argo_hooks import ArgoHooks
-from regang_controller.scheduler.cache.cache import SchedulerCache
+from regang_controller.scheduler.cache.cache import Changes, SchedulerCache
 from regang_controller.scheduler.cache.foreign_pods import ForeignPendingPods
 from regang_controller.scheduler.cache.gangs import Gangs
 from regang_controller.scheduler.cache.nominator import Nominator
@@ -19,7 +22,9 @@ from regang_controller.scheduler.event_queue import EventQueue
 from regang_controller.scheduler.informers import Informers
 from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.queue.queue import SchedulingQueue
+from regang_controller.scheduler.reservation.bounds import Bounds
 from regang_controller.scheduler.reservation.reservations import Reservations
+from regang_controller.scheduler.reservation.retry_room import RetryRoom
 from regang_controller.scheduler.view import View
 from regang_controller.scheduler.writers.binds import BindTracker
 from regang_controller.scheduler.writers.writers import Writers
@@ -41,24 +46,39 @@ class Scheduler:
         writers: Writers,
     ) -> None:
         context, settings = leader.context, leader.context.settings
+        self._context = context
         self._clock = context.clock
         self._event_queue = event_queue
         self._writers = writers
         nominator, foreign_pods = Nominator(cache), ForeignPendingPods()
+        gangs = Gangs(settings.scheduler_names)
+        self._queue = SchedulingQueue(gangs, event_queue, self._clock)
+        reservations = Reservations(
+            cache,
+            nominator,
+            foreign_pods,
+            event_queue,
+            writers.placeholders,
+            bounds=Bounds.of(settings, context.policies),
+            activate=self._queue.activate,
+            clock=self._clock,
+        )
+        self.retries = RetryRoom(reservations, event_queue, writers.placeholders)
         self._view = view = View(
             settings=settings,
             cache=cache,
-            gangs=Gangs(settings.scheduler_names),
+            gangs=gangs,
             nominator=nominator,
-            reservations=Reservations(cache, nominator, event_queue, settings),
+            reservations=reservations,
             foreign_pods=foreign_pods,
             pending_evictions=writers.evictor.pending_evictions,
             awaited_pre_bind=writers.pre_binder.awaited_by,
             nodes_to_avoid=context.failed_nodes.nodes_for,
             hooks=ArgoHooks(nominator, foreign_pods),
         )
-        self._queue = SchedulingQueue(view.gangs, event_queue, self._clock)
-        self._binds = BindTracker(cache, self._queue, event_queue, writers, self._clock)
+        self._binds = BindTracker(
+            cache, self._queue, event_queue, writers, self._clock, reservations.on_bound
+        )
         self._applier = Applier(view, self._queue, writers, self._binds)
         self.handlers = EventHandlers(view, self._queue, writers, self._applier, self._clock)
         self.informers = Informers(context, cache, event_queue, self.handlers, self._binds)
@@ -88,6 +108,8 @@ class Scheduler:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._writers.run())
                 await self.informers.start(tasks)
+                # Before any pod is taken in, or the placeholders would count as left over.
+                self.restore(self._context.pods.items.values())
                 with self.informers.subscribed():
                     while True:
                         if not await event_queue.paced(self.step()):
@@ -95,19 +117,27 @@ class Scheduler:
         finally:
             metrics.WAITING.set_function(lambda: 0)
             metrics.LONGEST_WAIT.set_function(lambda: 0)
-            metrics.RESERVED.set(0)
             for gang in self._view.gangs.by_key.values():
                 self._queue.activate_at(gang, None)
                 status_updater.forget(gang)
+
+    def restore(self, pods: Iterable[Pod]) -> None:
+        """Takes over the reservations whose placeholders are among these pods."""
+        self._view.reservations.restore(read(pods, self._context.settings.namespace))
+        self.retries.note_restored()
 
     def step(self) -> Pausable[bool]:
         """Does one round of the loop. Returns False if nothing is to do until something changes."""
         queue, reservations = self._queue, self._view.reservations
         yield from self._event_queue.absorb()
+        if self._view.cache.changes != Changes():
+            reservations.on_change()
         yield from queue.activate_helped(self._view.cache)
-        reserving = reservations.wanted(self._clock())
-        if reserving and (gang := (yield from reservations.grant(self._clock()))):
-            queue.activate(gang)
+        if reserving := reservations.has_work(self._clock()):
+            try:
+                yield from reservations.work(self._clock())
+            except Exception:
+                log.exception("cannot plan the reservations")
         if self._writers.binder.full:
             return False
         if queue.active:
@@ -126,7 +156,7 @@ class Scheduler:
             # A gang with binds in flight is activated again, if need be, when they are answered.
             if not gang.binding:
                 if gang.active:
-                    self._view.reservations.review(gang, now)
+                    self._view.reservations.review(gang)
                     self._writers.pre_binder.review(gang, now)
                 decision = yield from schedule_one(self._view, gang, now)
                 self._applier.apply(gang, decision, now)

@@ -54,6 +54,7 @@ _ENDING = {
     "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}"
     " || object.status.phase == 'Succeeded'",
 }
+_FAILS = {"fails": f"has(object.status.phase) && object.status.phase == 'Failed' && !{_WAS_OVER}"}
 _HAS_STRATEGY = _node_name_matches(node_names.ANY_ATTEMPT)
 _REJECTED = (
     f"{_HAS_MESSAGE}"
@@ -201,6 +202,12 @@ def desired(
             timeoutSeconds=STATUS_TIMEOUT,
         ),
     ]
+    if policy.reservations.enabled:
+        of_a_gang = [
+            {"key": k, "operator": "Exists"} for k in (names.STEP_KEY, names.ARGO_WORKFLOW)
+        ]
+        members = {"matchExpressions": of_a_gang}
+        entries.append(entry("plugin-members", "failures", status, _FAILS, objectSelector=members))
     if with_claims:
         # Only in the namespaces where a gang has a claim on a quota does every new pod reach us.
         named = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [*with_claims]}

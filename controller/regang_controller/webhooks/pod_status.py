@@ -32,6 +32,8 @@ _LONGEST_HOLD = 600
 async def review(context: Context, predictor: RetryPredictor, new: Json, old: Json) -> None:
     """Changes the status in `new`, the pod as it is being written. `old` is the stored pod."""
     pod = msgspec.convert(new, Pod)
+    if pod.owner("Gang"):
+        _hold_for_reservation(context, pod, new["status"], old["status"].get("phase", ""))
     if not (pod.finished and node_names.is_step(pod)):
         return
     stored = old["status"]
@@ -50,6 +52,24 @@ async def review(context: Context, predictor: RetryPredictor, new: Json, old: Js
         new["status"]["phase"] = stored["phase"]
     elif member_state(pod).has_failed or context.classifier.was_interrupted(pod):
         await _Ending(context, predictor, error_status.original(pod), new, stored["phase"]).decide()
+
+
+def _hold_for_reservation(context: Context, pod: Pod, status: Json, earlier_phase: str) -> None:
+    """Keeps a Gang's failed member in its earlier phase, so that its room does not come free.
+
+    Members that we have stopped need no hold, since we reserve the room first.
+    """
+    if pod.status.phase != "Failed" or earlier_phase not in ("Pending", "Running"):
+        return
+    needs_none = pod.condition(names.HELD) or causes.is_stopped(pod) or pod.deleted_at
+    if _stays_held(pod, context.clock()):
+        status["phase"] = earlier_phase
+    elif (
+        pod.spec.node_name and not needs_none and context.policies.enforces(pod.metadata.namespace)
+    ):
+        message = "regang is reserving the gang's nodes for its next attempt"
+        hold = held.condition(held.Reason.ROOM, message, context.clock())
+        status |= {"phase": earlier_phase, "conditions": [*status.get("conditions", ()), hold]}
 
 
 def _reads_as_success(context: Context, pod: Pod) -> bool:

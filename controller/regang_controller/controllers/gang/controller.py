@@ -14,11 +14,12 @@ from pydantic import ValidationError
 from regang.api import names, resources
 from regang.api.gang import Cause, GangSpec, GangStatus, Phase
 from regang.api.template import describe
+from regang.argo import held
 from regang.argo.workflow import Workflow
 from regang.groups import causes
 from regang.groups.causes import MemberFailure
 from regang.kube.cache import Cache
-from regang.kube.client import ignore_status
+from regang.kube.client import STRATEGIC, ignore_status
 from regang.kube.meta import Key, Object, timestamp
 from regang.kube.pods import Pod
 from regang_controller.context import LeaderContext
@@ -35,6 +36,7 @@ from regang_controller.controllers.gang.creation_queue import CreationQueue
 from regang_controller.controllers.gang.quota import ASK_EVERY, claim_share
 from regang_controller.controllers.gang.types import Gang
 from regang_controller.controllers.members.first_cause import RECHECK, FirstCause
+from regang_controller.controllers.members.retry_reservations import RetryReservations
 from regang_controller.controllers.members.service import Services
 from regang_controller.runtime.index import Index
 from regang_controller.runtime.workqueue import WorkQueue
@@ -61,6 +63,7 @@ class GangReconciler:
         quotas: Cache[Quota],
         services: Services,
         workflows: WorkflowCache,
+        retries: RetryReservations,
     ) -> None:
         self.queue: WorkQueue[Key] = WorkQueue("gangs", self._reconcile)
         self.creation_queue = CreationQueue(self._create_now, quotas)
@@ -70,6 +73,7 @@ class GangReconciler:
         self._gangs = gangs
         self._services = services
         self._workflows = workflows
+        self._retries = retries
         self._first_cause = FirstCause(leader.context)
         self._by_step: Index[str, Gang] = Index(lambda gang: gang.step_key)
         self._members: Index[str, Pod] = Index(_owner_of)
@@ -133,12 +137,16 @@ class GangReconciler:
                 return
             status = gang.read_status()
             pods = by_rank(gang, self._members[gang.metadata.uid])
-            if status.phase.final:
-                await self._clean_up(gang, status, pods)
-            elif status.outcome:
-                await self._terminate(gang, status, pods)
-            else:
-                await self._advance(gang, status, pods, may_create)
+            try:
+                if status.phase.final:
+                    await self._clean_up(gang, status, pods)
+                elif status.outcome:
+                    await self._terminate(gang, status, pods)
+                else:
+                    await self._advance(gang, status, pods, may_create)
+            finally:
+                # By now their room is reserved, if it is going to be.
+                await stopping.for_each(filter(held.reason, pods.values()), self._release)
 
     async def _advance(self, gang: Gang, status: GangStatus, pods: Pods, may_create: bool) -> None:
         """Takes a Gang that has no outcome yet one step further."""
@@ -166,6 +174,8 @@ class GangReconciler:
         now = self._clock()
         status = gang_status.observe(spec, old, pods, now)
         over = {*status.succeeded_ranks, *status.failed_ranks}
+        if status.outcome in (Phase.FAILED, Phase.ERROR):
+            await self._keep_room(gang, pods, None)
         # Survivors go before any log is read. A member that has ended but for its sidecars goes
         # only once its end is stored, since stopping it would hide how it ended.
         to_stop = pods.keys() - over if status.outcome else set()
@@ -262,6 +272,7 @@ class GangReconciler:
             gone = self._first_cause.of_vanished(self._vanished.get(gang.metadata.uid, ()))
             cause, final = await self._first_cause.decide(placed, status.cause, gone, since=since)
             status = gang_status.blame(status, cause)
+            await self._keep_room(gang, pods, cause if final or not live else None)
             if not final:
                 self.queue.add_after(gang.key, RECHECK)
         update: dict[str, object] = {"running": sum(p.status.phase == "Running" for p in live)}
@@ -286,8 +297,19 @@ class GangReconciler:
             self.queue.add_after(gang.key, next_at - self._clock())
         await self._delete(expired)
 
+    async def _keep_room(self, gang: Gang, pods: Pods, final_cause: Cause | None) -> None:
+        if owner := gang.owner("Workflow"):
+            await self._retries.on_failure(owner, gang.node_name, [*pods.values()], final_cause)
+
+    async def _release(self, pod: Pod) -> None:
+        """Lets a member end, which the status webhook has held so that its room stays taken."""
+        patch = held.release(pod, causes.RELEASED, self._clock())
+        with ignore_status(404, 409):
+            path = resources.PODS.path(*pod.key, "status")
+            await self._client.patch(path, patch, content_type=STRATEGIC)
+
     async def _stop(self, pods: list[Pod]) -> None:
-        placed = [pod for pod in pods if pod.spec.node_name and not pod.finished]
+        placed = [pod for pod in pods if pod.spec.node_name and not held.has_ended(pod)]
         await stopping.for_each(placed, lambda pod: stopping.stop(self._client, pod))
 
     async def _delete(self, pods: list[Pod]) -> None:

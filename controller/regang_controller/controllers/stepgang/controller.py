@@ -12,6 +12,7 @@ from regang.kube.meta import Key, Object, Owner
 from regang.kube.pods import Pod
 from regang_controller.context import LeaderContext
 from regang_controller.controllers.members.first_cause import RECHECK, Decision, FirstCause
+from regang_controller.controllers.members.retry_reservations import RetryReservations
 from regang_controller.controllers.members.service import Services
 from regang_controller.controllers.stepgang import workflow_failures
 from regang_controller.controllers.stepgang.last_ending import last_ending
@@ -26,12 +27,19 @@ from regang_controller.services.workflow_cache import WorkflowCache
 class StepGangReconciler:
     """Watches each gang of steps, and stops its survivors once it cannot reach its size."""
 
-    def __init__(self, leader: LeaderContext, services: Services, workflows: WorkflowCache) -> None:
+    def __init__(
+        self,
+        leader: LeaderContext,
+        services: Services,
+        workflows: WorkflowCache,
+        retries: RetryReservations,
+    ) -> None:
         self.queue: WorkQueue[Key] = WorkQueue("step-gangs", self._reconcile)
         self._leader = leader
         self._context = leader.context
         self._services = services
         self._workflows = workflows
+        self._retries = retries
         self._members: Index[Key, Pod] = Index(step_gang)
         self._unbound: Index[str, Pod] = Index(_waits_in_workflow)
         self._vanished: dict[Key, dict[str, Pod]] = {}
@@ -137,15 +145,19 @@ class StepGangReconciler:
             if not (failed and decide(counts).final):
                 return Decision(None, final=False)
             provisional = self._first_cause.guess(present, others)
+        node_name = current[0].metadata.annotations.get(names.ARGO_NODE_NAME, "")
         if provisional and self._context.policies.enforces(key[0]):
             # Survivors go before any log is read.
             await self._endings.stop_survivors(members, provisional)
+            await self._retries.on_failure(owner, node_name, current, None)
         cause, final = await self._first_cause.decide(present, provisional, others)
         if cause and cause.rule == causes.SYMPTOM:
             # The peer that was lost may have been replaced before the others crashed on it.
             replaced = self._replaced_losses(key, members, current)
             if recent := [f for f in replaced if f.cause.at >= cause.at - causes.OUTLIVED]:
                 cause, final = await self._first_cause.decide(present, provisional, others + recent)
+        if cause and final:
+            await self._retries.on_failure(owner, node_name, current, cause)
         return Decision(cause, final or _is_over(workflow))
 
     def _has_failed(self, pod: Pod) -> bool:

@@ -62,6 +62,10 @@ class ForeignPendingPods:
         """Until when the node's new room is theirs to take."""
         return self._head_start_until.get(node, 0.0)
 
+    def contested(self, now: float) -> list[str]:
+        """Returns the nodes on which a head start is running."""
+        return [node for node, until in self._head_start_until.items() if until > now]
+
     def fit_on(self, usage: NodeUsage, rows: list[int], priority: int) -> Pausable[bool]:
         """Whether one of at least that priority has room there, as its own scheduler counts it."""
         for each in self._counts:

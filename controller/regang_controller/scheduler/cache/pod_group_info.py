@@ -73,7 +73,9 @@ class PodGroupInfo:
     refusals: dict[str, BindFailure] = field(default_factory=dict)
     provisioning_failed_on: tuple[str, ...] = ()
     """The nodes for which a filter's writes before the bind failed."""
-    reserved_at: float | None = None
+    reserved: bool = False
+    reserve_from: float = 0.0
+    """It gets no reservation before then, because its last one has expired."""
     yielding: dict[int, float] | None = None
     """By row: since when it has had room there, but left the first move to other schedulers."""
     timer: asyncio.TimerHandle | None = None
@@ -141,7 +143,7 @@ class PodGroupInfo:
         created = pod.metadata.creation_timestamp
         if not self.unbound:
             self.priority = pod.spec.priority
-            if self.reserved_at is None and not known:
+            if not (self.reserved or known):
                 self.since = min(epoch(created), now) if created else now
         self.priority = min(self.priority, pod.spec.priority)
         self.unbound += 1

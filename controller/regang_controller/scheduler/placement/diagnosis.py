@@ -10,7 +10,7 @@ from regang.api import names
 from regang.kube.pods import is_device
 from regang_controller.scheduler.cache.node_table import Mask
 from regang_controller.scheduler.filters.node_filters import untolerated
-from regang_controller.scheduler.filters.reasons import Blocker, Check, Kind
+from regang_controller.scheduler.filters.reasons import Blocker, Check, Kind, Reason
 from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.placement.fit import Fit
 from regang_controller.scheduler.placement.simulation import Simulation
@@ -52,6 +52,10 @@ _WELL_KNOWN_TAINTS = {
 _LISTED = 6
 
 
+class _Own(Reason):
+    FILLED = "would be filled by this gang", "would be filled by this gang"
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     """How many of a gang's pods fit, and what keeps the next one off each node."""
@@ -77,9 +81,8 @@ def diagnose(simulation: Simulation) -> Pausable[Diagnosis]:
     if topology and simulation.within is not None:
         checks.append((Blocker(Kind.OTHER_DOMAIN, topology.key), simulation.within))
     blocked = _first_failures(simulation.usage.table.present, checks)
-    diagnosis = Diagnosis(
-        len(simulation.placed), _sentence(simulation, stuck, blocked), frozenset(blocked)
-    )
+    sentence = _sentence(simulation, stuck, _with_own_nodes_apart(simulation, blocked))
+    diagnosis = Diagnosis(len(simulation.placed), sentence, frozenset(blocked))
     yield from simulation.undo()
     return diagnosis
 
@@ -92,6 +95,21 @@ def _first_failures(nodes: Mask, checks: list[Check]) -> dict[Blocker, Mask]:
             blocked[blocker] = failing | blocked.get(blocker, False)
             nodes = nodes & passes
     return blocked
+
+
+def _with_own_nodes_apart(
+    simulation: Simulation, blocked: dict[Blocker, Mask]
+) -> dict[Blocker, Mask]:
+    """Keeps a node that is idle from reading as full only because the gang's pods would fill it."""
+    used = np.zeros(simulation.usage.table.size, np.bool_)
+    used[[each.row for each in simulation.placed]] = True
+    filled, rest = np.zeros_like(used), {}
+    for blocker, nodes in blocked.items():
+        own = nodes & used & (blocker.kind is Kind.RESOURCE)
+        filled |= own
+        if (others := nodes & ~own).any():
+            rest[blocker] = others
+    return {Blocker(_Own.FILLED): filled, **rest} if filled.any() else rest
 
 
 def _sentence(simulation: Simulation, stuck: Fit, blocked: dict[Blocker, Mask]) -> str:

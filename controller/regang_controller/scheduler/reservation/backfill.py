@@ -1,4 +1,4 @@
-"""Where to keep room for a gang that has waited long, and who may use it meanwhile."""
+"""Works out when a reservation's room will be free, and who may use it meanwhile."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,60 +8,15 @@ from regang.kube.meta import epoch
 from regang.kube.pods import Pod
 from regang_controller.scheduler.cache.node_table import Mask
 from regang_controller.scheduler.cache.node_usage import NodeUsage, PodInfo
-from regang_controller.scheduler.filters import pod_filters
 from regang_controller.scheduler.filters.node_filters import node_fit
-from regang_controller.scheduler.pausable import Pausable, with_cleanup
+from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.placement.fit import slots
-from regang_controller.scheduler.placement.place import place
 from regang_controller.scheduler.placement.pod_sets import Demand
-from regang_controller.scheduler.placement.search import Budget, Outcome
-from regang_controller.scheduler.placement.simulation import Simulation
 
 
 def is_permanent(pod: Pod) -> bool:
     """DaemonSet pods and static pods, which no amount of waiting removes."""
     return any(ref.kind in ("DaemonSet", "Node") for ref in pod.metadata.owner_references)
-
-
-def room_to_reserve(
-    usage: NodeUsage, daemon_only: NodeUsage, demand: Demand, staying: Iterable[PodInfo]
-) -> Pausable[list[PodInfo]]:
-    """The gang's places on the nodes that are closest to being free; none if it could never fit.
-
-    `daemon_only` holds the permanent pods alone. The pods that are `staying` will not end either.
-    """
-    companions = dict.fromkeys(each for each in staying if not is_permanent(each.pod))
-    for pod_set in demand.pod_sets:
-        if pod_set.signature.pod_affinity:
-            found = yield from usage.find(pod_filters.affinity_query(pod_set.signature))
-            companions |= dict.fromkeys(each for each in found if not is_permanent(each.pod))
-    simulation = Simulation(daemon_only, demand)
-    added: list[PodInfo] = []
-
-    def plan() -> Pausable[list[PodInfo]]:
-        for pod_info in companions:
-            daemon_only.add(pod_info)
-            added.append(pod_info)
-            yield
-        return (yield from simulation.rolled_back(_closest_to_free(usage, simulation)))
-
-    def remove_companions() -> Pausable[None]:
-        for pod_info in added:
-            daemon_only.remove(pod_info)
-            yield
-
-    return (yield from with_cleanup(plan(), remove_companions))
-
-
-def _closest_to_free(usage: NodeUsage, simulation: Simulation) -> Pausable[list[PodInfo]]:
-    simulation.bias = np.zeros(usage.table.size)
-    for name, amount in simulation.fits[0].requests:
-        lacking = np.clip(amount - usage.free(name), 0, amount) / amount
-        simulation.bias = np.maximum(simulation.bias, np.ceil(1000 * lacking))
-    if (yield from place(simulation, Budget(2000))) is not Outcome.FITS:
-        return []
-    yield from simulation.redo((yield from simulation.trim()))
-    return list(simulation.placed)
 
 
 def usable(daemon_only: NodeUsage, demand: Demand) -> Pausable[Mask]:

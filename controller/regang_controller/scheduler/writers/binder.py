@@ -22,7 +22,7 @@ _TRIES_ON_500 = 8
 _BOUND = metrics.BINDS.labels("bound")
 
 # An autoscaler that moves one member to save a node would cost the whole gang its run.
-_KEEP_NODE = {
+KEEP_NODE = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
@@ -132,7 +132,7 @@ class Binder:
         metadata: dict[str, object] = {"name": meta.name, "uid": meta.uid}
         if request.together:
             metadata["annotations"] = {
-                k: v for k, v in _KEEP_NODE.items() if k not in meta.annotations
+                k: v for k, v in KEEP_NODE.items() if k not in meta.annotations
             }
         binding = {
             "apiVersion": "v1",

@@ -28,7 +28,9 @@ class BindTracker:
         event_queue: EventQueue,
         writers: Writers,
         clock: Callable[[], float],
+        on_bound: Callable[[PodGroupInfo], None],
     ) -> None:
+        self._on_bound = on_bound
         self._cache = cache
         self._queue = queue
         self._event_queue = event_queue
@@ -77,6 +79,7 @@ class BindTracker:
             self._take_back(gang, request)
         else:
             gang.partially_bound, gang.partial_since = False, None
+            self._on_bound(gang)
             first = request.places[0][0].metadata
             self._writers.status_updater.scheduled(first, _announcement(gang, request))
         if pre_binds:

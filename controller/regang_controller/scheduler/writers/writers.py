@@ -8,6 +8,7 @@ from regang_controller.context import LeaderContext
 from regang_controller.scheduler.writers.binder import Binder
 from regang_controller.scheduler.writers.evictor import Evictor
 from regang_controller.scheduler.writers.fallback import Fallback
+from regang_controller.scheduler.writers.placeholders import Placeholders
 from regang_controller.scheduler.writers.pre_binder import PreBinder
 from regang_controller.scheduler.writers.status_updater import StatusUpdater
 
@@ -21,6 +22,7 @@ class Writers:
     evictor: Evictor
     fallback: Fallback
     pre_binder: PreBinder
+    placeholders: Placeholders
 
     @classmethod
     def of(
@@ -34,6 +36,7 @@ class Writers:
             Evictor(leader),
             Fallback(leader),
             PreBinder(leader.client, filter_names),
+            Placeholders(leader),
         )
 
     async def run(self) -> None:

@@ -1,0 +1,59 @@
+"""Names a gang's reservation, so that the next attempt of a workflow's step finds it."""
+
+from collections.abc import Sequence
+
+from regang.api import names
+from regang.api.reservations import FailedAttempt, Holder, Purpose
+from regang.argo.node_names import without_attempts
+from regang.groups.membership import scheduling_key
+from regang.groups.rendezvous import digest
+from regang.kube.pods import Pod
+
+
+def reservation_name(member: Pod) -> str:
+    """Returns the name of the reservation of this pod's gang."""
+    key = scheduling_key(member)
+    parts = (key.namespace, step) if (step := _step(member)) else key
+    return f"reservation-{digest(*parts)}"
+
+
+def holder_of(
+    member: Pod, *, since: float, began: float, failed: FailedAttempt | None = None
+) -> Holder:
+    """Describes this pod's gang. The scheduler sets the expiry, from the policy."""
+    return Holder(
+        namespace=member.metadata.namespace,
+        gang=scheduling_key(member).name,
+        workflow=member.metadata.labels.get(names.ARGO_WORKFLOW, ""),
+        step=_step(member),
+        failed=failed,
+        purpose=Purpose.RETRY if failed else Purpose.WAITING,
+        since=since,
+        began=began,
+        expires=began,
+    )
+
+
+def failed_attempt(members: Sequence[Pod], workflow_uid: str, node_name: str) -> FailedAttempt:
+    """Describes the attempt that these pods belong to."""
+    return FailedAttempt(
+        workflow_uid=workflow_uid,
+        node_name=node_name,
+        gang=digest(*scheduling_key(members[0])),
+        created=max(pod.metadata.creation_timestamp or "" for pod in members),
+    )
+
+
+def is_later_attempt(member: Pod, failed: FailedAttempt) -> bool:
+    """Whether a pod of the same step belongs to an attempt after the failed one."""
+    created = member.metadata.creation_timestamp or ""
+    if created == failed.created:
+        return digest(*scheduling_key(member)) != failed.gang
+    return created > failed.created
+
+
+def _step(member: Pod) -> str:
+    if member.owner("Gang"):
+        return member.metadata.labels.get(names.STEP_KEY, "")
+    key = scheduling_key(member)
+    return digest(key.owner, key.name, without_attempts(key.attempt)) if key.attempt else ""

@@ -1,0 +1,166 @@
+"""Chooses where to keep room for a gang: what is free now, then the nodes closest to being free."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from regang.kube.pods import is_device
+from regang_controller.scheduler.cache.node_table import Mask, NodeTable, Scores
+from regang_controller.scheduler.cache.node_usage import NodeUsage, PodInfo
+from regang_controller.scheduler.cache.signatures import Footprint
+from regang_controller.scheduler.filters import pod_filters
+from regang_controller.scheduler.filters.node_filters import node_fit
+from regang_controller.scheduler.pausable import Pausable, with_cleanup
+from regang_controller.scheduler.placement.fit import slots
+from regang_controller.scheduler.placement.place import place
+from regang_controller.scheduler.placement.pod_sets import Demand
+from regang_controller.scheduler.placement.search import Budget, Outcome
+from regang_controller.scheduler.placement.simulation import Simulation
+from regang_controller.scheduler.placement.topology import survey
+from regang_controller.scheduler.queue.unschedulable import EVERY_PRIORITY
+from regang_controller.scheduler.reservation.backfill import is_permanent
+
+# Each of these costs outweighs the one before it, and the first outweighs all of `Fit.cost`.
+_NOT_KEPT_YET = 1e11
+_PER_THOUSANDTH_IN_USE = 2e11
+_KEPT_FOR_A_RETRY = 3e14
+
+_MOST_ON_STANDBY = 32
+_NOT_READY = "node.kubernetes.io/not-ready"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    """What a plan must allow for, besides the pods on the nodes. Nodes are given by row."""
+
+    staying: Iterable[PodInfo] = ()
+    """Pods and reserved places that will not make way."""
+    kept: Collection[int] = ()
+    """The nodes that the gang has now, which it leaves only for better ones."""
+    contested: Collection[int] = ()
+    """Nodes whose free room another scheduler is about to give out."""
+    of_retries: Collection[int] = ()
+    """Nodes kept for younger gangs' retries, which are taken only if no others could ever do."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The places to keep for a gang."""
+
+    free: list[PodInfo] = field(default_factory=list)
+    occupied: list[PodInfo] = field(default_factory=list)
+    """Places that other pods must leave first."""
+    complete: bool = False
+    """False if the gang would not fit even on empty nodes. Only `free` is set then."""
+
+    @property
+    def places(self) -> list[PodInfo]:
+        return self.free + self.occupied
+
+
+def plan(
+    usage: NodeUsage, daemon_only: NodeUsage, demand: Demand, situation: Situation
+) -> Pausable[Plan]:
+    """Plans the gang's places. `daemon_only` holds the permanent pods alone."""
+    staying = dict.fromkeys(each for each in situation.staying if not is_permanent(each.pod))
+    for pod_set in demand.pod_sets:
+        if pod_set.signature.pod_affinity:
+            found = yield from usage.find(pod_filters.affinity_query(pod_set.signature))
+            staying |= dict.fromkeys(each for each in found if not is_permanent(each.pod))
+    today, ever = Simulation(usage, demand), Simulation(daemon_only, demand)
+    added: list[PodInfo] = []
+
+    def work() -> Pausable[Plan]:
+        for pod_info in staying:
+            daemon_only.add(pod_info)
+            added.append(pod_info)
+            yield
+        return (yield from ever.rolled_back(today.rolled_back(_choose(today, ever, situation))))
+
+    def remove_staying() -> Pausable[None]:
+        for pod_info in added:
+            daemon_only.remove(pod_info)
+            yield
+
+    return (yield from with_cleanup(work(), remove_staying))
+
+
+def _choose(today: Simulation, ever: Simulation, situation: Situation) -> Pausable[Plan]:
+    table, topology = today.usage.table, today.demand.topology
+    yield from today.prepare()
+    yield from ever.prepare()
+    if topology and topology.required:
+        ever.within = (yield from survey(today, topology.key)).roomiest()
+    contested = _mask(table, situation.contested)
+    today.within = ~contested if ever.within is None else ever.within & ~contested
+    today.bias = ~_mask(table, situation.kept) * _NOT_KEPT_YET
+    yield from today.fill()
+    moves = yield from today.trim()
+    yield from today.redo(moves)
+    yield from ever.redo([(ever.fits[today.fits.index(fit)], row) for fit, row in moves])
+    free = list(ever.placed)
+    ever.bias = _costs(today, situation)
+    yield from ever.fill()
+    if not ever.enough:
+        # Starting from the free room may be what keeps the rest from fitting.
+        yield from ever.undo()
+        yield from today.undo()
+        ever.bias = _costs(today, situation)
+        if (yield from place(ever, Budget(2000))) is not Outcome.FITS:
+            return Plan(free)
+        free = []
+    yield from ever.redo((yield from ever.trim()))
+    return Plan(ever.placed[: len(free)], ever.placed[len(free) :], complete=True)
+
+
+def _costs(today: Simulation, situation: Situation) -> Scores:
+    """Ranks the nodes by how much of one more pod's room is still in use."""
+    usage, table = today.usage, today.usage.table
+    next_up = next((fit for fit in today.fits if today.left(fit)), today.fits[0])
+    in_use = _mask(table, situation.contested).astype(np.float64)
+    for name, amount in next_up.requests:
+        in_use = np.maximum(in_use, np.clip(amount - usage.free(name), 0, amount) / amount)
+    costs: Scores = (
+        np.ceil(1000 * in_use) * _PER_THOUSANDTH_IN_USE
+        + ~_mask(table, situation.kept) * _NOT_KEPT_YET
+        + _mask(table, situation.of_retries) * _KEPT_FOR_A_RETRY
+    )
+    return costs
+
+
+def standby_places(
+    usage: NodeUsage, daemon_only: NodeUsage, demand: Demand, kept: Plan, before: Collection[int]
+) -> list[PodInfo]:
+    """Returns claims on nodes that have no device free, since any of them may come free first.
+
+    A claim asks for the device alone, so it leaves nothing idle. `before` has the present claims.
+    """
+    table, pod_set = usage.table, demand.pod_sets[0]
+    requests = pod_set.signature.footprint.requests
+    device = requests[0][0]
+    if not is_device(device) or (kept.complete and not kept.occupied):
+        return []
+    nodes, had = node_fit(table, pod_set.signature.rules), _mask(table, before)
+    none_free = usage.free(device, EVERY_PRIORITY) <= 0
+    full = nodes.allowed & none_free & (slots(daemon_only, requests) > 0)
+    not_ready = table.taint_sets().where(lambda all_: any(t.key == _NOT_READY for t in all_ or ()))
+    # A new node offers its devices only a while after it is ready.
+    starting = nodes.selected & (not_ready | (had & (daemon_only.free(device) <= 0)))
+    wanted = (full | starting) & ~_mask(table, [each.row for each in kept.places])
+    if demand.topology and demand.topology.required and kept.places:
+        domains = table.label(demand.topology.key).codes
+        wanted &= domains == domains[kept.places[0].row]
+    rows = np.flatnonzero(wanted)
+    rows = rows[np.argsort(~had[rows], kind="stable")]
+    # Nodes that are not ready may be broken, so they get no more than half of the claims.
+    new = rows[starting[rows]][: _MOST_ON_STANDBY // 2]
+    rows = np.concatenate([new, rows[~starting[rows]]])[:_MOST_ON_STANDBY]
+    footprint = Footprint(requests[:1], (), ())
+    return [PodInfo(pod_set.pods[0], row, footprint) for row in rows.tolist()]
+
+
+def _mask(table: NodeTable, rows: Collection[int]) -> Mask:
+    mask = np.zeros(table.size, np.bool_)
+    mask[list(rows)] = True
+    return mask
