@@ -1,11 +1,15 @@
 """Decides whether a gang that has failed will run again. Pure."""
 
+from collections.abc import Iterable
+
 from regang.api.gang import Cause
 from regang.api.outcome import Outcome
 from regang.api.policy import DefaultRetry
 from regang.argo import node_names, retry_strategy
 from regang.argo.workflow import ENDED_BADLY, Workflow
 from regang.kube.meta import epoch
+from regang.kube.pods import Pod
+from regang.verdict import disruptions
 
 
 def may_be_retried(
@@ -37,6 +41,16 @@ def may_be_retried(
     if outcomes == {Outcome.NO_STRATEGY}:
         return default_retry is not None and (default_retry.include_started or not started)
     return not outcomes.isdisjoint({Outcome.RESHAPED, Outcome.UNSURE})
+
+
+def has_lost_its_turn(members: Iterable[Pod]) -> bool:
+    """Returns whether Kueue or Volcano is evicting the gang, so that its room is another's now.
+
+    Those decide by priorities of their own, so the other's pods may not outrank a placeholder.
+    """
+    found = (disruptions.find(pod, None) for pod in members if pod.metadata.deletion_timestamp)
+    queues = (disruptions.BY_KUEUE, disruptions.BY_VOLCANO)
+    return any(each and each.reason in queues for each in found)
 
 
 def has_given_up(workflow: Workflow, node_name: str, now: float) -> bool:

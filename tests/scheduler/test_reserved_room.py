@@ -258,6 +258,16 @@ def test_a_change_of_policy_applies_to_the_reservations_that_exist():
     assert cluster.placeholders.nodes("train") == ["n0", "n1"]
 
 
+def test_a_steered_retry_keeps_no_room_idle():
+    cluster = FakeCluster(nodes=1, gpus=2)
+    cluster.create([foreign("blocker", "n0"), pod("retry", 2, labels={names.STEERED: "true"})])
+
+    cluster.advance_to(60)
+    cluster.create([pod("small")])
+
+    assert cluster.bound == {"small": "n0"}
+
+
 def test_room_cleared_by_preemption_is_kept_from_kube_scheduler_too():
     cluster = FakeCluster(nodes=2)
 

@@ -55,12 +55,16 @@ class RetryReservations:
         """
         placed = [pod for pod in members if pod.spec.node_name]
         policies, now = self._context.policies, self._context.clock()
-        if not (placed and node_name and policies.current.reservations.enabled):
+        if not (members and node_name and policies.current.reservations.enabled):
             return
-        namespace, name = placed[0].metadata.namespace, identity.reservation_name(placed[0])
+        namespace, name = members[0].metadata.namespace, identity.reservation_name(members[0])
         uids = {pod.metadata.uid for pod in placed}
+        if retrying.has_lost_its_turn(members):
+            self._asked_for[name] = uids
+            self._room.release(name)
+            return
         is_new = uids.isdisjoint(self._asked_for.get(name, ()))
-        if not (policies.enforces(namespace) and (is_new or final_cause)):
+        if not (placed and policies.enforces(namespace) and (is_new or final_cause)):
             return
         workflow = await self._workflows.follow((namespace, name), owner, self._queue.add)
         try:

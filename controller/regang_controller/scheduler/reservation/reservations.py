@@ -13,6 +13,7 @@ from regang.api import names, reservations
 from regang.api.reservations import Holder, Purpose
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
+from regang_controller.scheduler.argo_hooks import is_steered_retry
 from regang_controller.scheduler.cache import nominator as nominations
 from regang_controller.scheduler.cache.cache import SchedulerCache
 from regang_controller.scheduler.cache.foreign_pods import ForeignPendingPods
@@ -136,7 +137,7 @@ class Reservations:
             self._replan_due |= reservation.version != gang.version
             reservation.members, reservation.version = demand.members, gang.version
             return None
-        if not self._bounds.enabled:
+        if not self._may_reserve(gang):
             return None
         if now < (eligible := max(gang.since + self._bounds.after, gang.reserve_from)):
             return eligible
@@ -148,7 +149,7 @@ class Reservations:
         """Keeps from kube-scheduler too the room that a cycle has nominated for the gang."""
         reservation = self._by_gang.get(gang)
         if reservation is None:
-            if not (self._bounds.enabled and self._foreign_pods and now >= gang.reserve_from):
+            if not (self._may_reserve(gang) and self._foreign_pods and now >= gang.reserve_from):
                 return
             pods = [each.pod for each in nomination.places]
             reservation = _waiting(
@@ -263,6 +264,10 @@ class Reservations:
                 yield from self._replan(reservation, now)
         else:
             yield from self._consider(self._candidates.pop(), now)
+
+    def _may_reserve(self, gang: PodGroupInfo) -> bool:
+        """A steered retry never asked for this scheduler, and its own would keep nothing idle."""
+        return self._bounds.enabled and not is_steered_retry(gang)
 
     def _consider(self, gang: PodGroupInfo, now: float) -> Pausable[None]:
         (demand, version), rows = self._demands[gang], self._cache.table.rows
