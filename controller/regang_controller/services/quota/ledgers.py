@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from cachetools import TTLCache
+
 from regang.api import names, resources
 from regang.groups import causes
 from regang.groups.step_members import attempts_key
@@ -13,6 +15,8 @@ from regang_controller.runtime.index import Index
 from regang_controller.services.quota.members import member_id
 from regang_controller.services.quota.queue import Charge, Ledger
 from regang_controller.services.quota.usage import Quota, hard_limits, is_charged, usage_of
+
+_REMEMBERED = 100
 
 
 class Ledgers:
@@ -28,19 +32,28 @@ class Ledgers:
         self.pods: Index[str, Pod] = Index(lambda pod: pod.metadata.namespace)
         self._clock = clock
         self._charges: dict[str, dict[Key, Charge]] = {}
+        # Argo asks for all the members of a waiting gang at once, and one count serves them.
+        self._recent: TTLCache[str, Ledger] = TTLCache(_REMEMBERED, ttl=1, timer=clock)
 
     def on_quota(self, old: Quota | None, new: Quota | None) -> None:
         for namespace in self.quotas.update(old, new):
             if not (old and new and (old.spec, old.status.hard) == (new.spec, new.status.hard)):
                 self._charges.pop(namespace, None)
+                self._recent.pop(namespace, None)
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        self.pods.update(old, new)
-        if old and (charges := self._charges.get(old.metadata.namespace)):
-            charges.pop(old.key, None)
+        for namespace in self.pods.update(old, new) & self._charges.keys():
+            self._recent.pop(namespace, None)
+            if old:
+                self._charges[namespace].pop(old.key, None)
 
     def of(self, namespace: str) -> Ledger:
         """Returns the namespace's limits and usage as they are now."""
+        if (ledger := self._recent.get(namespace)) is None:
+            ledger = self._recent[namespace] = self._count(namespace)
+        return ledger
+
+    def _count(self, namespace: str) -> Ledger:
         quotas, now = self.quotas[namespace], self._clock()
         charges = self._charges.setdefault(namespace, {}) if quotas else {}
         for pod in self.pods[namespace]:

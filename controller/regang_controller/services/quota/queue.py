@@ -159,12 +159,12 @@ class Queue:
             return refusal(
                 limits[0], f"but the whole quota is {whole}: raise it or shrink the gang"
             )
-        workflow_uid = claimant.workflow.uid if claimant.workflow else ""
-        kept = self.kept_from(Asker(key, workflow_uid, claimant.node_name), after=after)
         missing = self._missing(key, claim)
         if limits := self.ledger.excess(missing, self.ledger.used):
             whole = describe(limits[0], self.ledger.hard)
             return refusal(limits[0], f"and waits for other pods to end (limited: {whole})")
+        workflow_uid = claimant.workflow.uid if claimant.workflow else ""
+        kept = self.kept_from(Asker(key, workflow_uid, claimant.node_name), after=after)
         if limits := self.ledger.excess(missing, sum(kept.values(), self.ledger.used)):
             return refusal(limits[0], self._kept_for(limits[0], kept))
         return None
