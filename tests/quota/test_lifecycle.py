@@ -3,27 +3,35 @@
 import msgspec
 import pytest
 
+from regang.api import names
+from regang.api.gang import Cause
 from regang.argo.workflow import Workflow
 from regang.kube.meta import Owner
 from regang_controller.controllers.quota.lifecycle import Observed, while_incomplete
 from regang_controller.services.quota.claims import Claim, Claimant, State
 from tests.builders import step_pod
+from tests.gangs.scenes import step_gang, workflow
 
 MEMBER = "wf(0).member(0:0)"
 CLAIMANT = Claimant(name="train", size=2, workflow=Owner(name="wf"), node_name=MEMBER)
 COMPLETE = Claim(claimant=CLAIMANT, state=State.COMPLETE, since=0)
 RUNNING = {"wf": "Running", "wf(0)": "Running"}
+BUG = Cause(at=0, infrastructure=False, rule="exit-code", message="exited 1")
 FAILED = {"wf(0)": "Error", MEMBER: "Error"}
 
 
-def seen(nodes, *phases, **spec):
+def seen(nodes, *phases, limit="2", cause=None, **spec):
     by_id = {name: {"name": name, "phase": phase} for name, phase in nodes.items()}
-    raw = {"metadata": {"name": "wf"}, "spec": spec, "status": {"nodes": by_id}}
+    whole, member = step_gang(2, retryStrategy={"retryPolicy": "OnError", "limit": limit})
+    spec = workflow("wf", whole, member, **spec)["spec"]
+    raw = {"metadata": {"name": "wf"}, "spec": spec, "status": {"phase": "Running", "nodes": by_id}}
     pods = [
         step_pod(f"wf(0).member({rank}:{rank})", status={"phase": phase})
         for rank, phase in enumerate(phases)
     ]
-    return Observed(pods, msgspec.convert(raw, Workflow), None)
+    for pod in pods if cause else ():
+        pod.metadata.annotations[names.GANG_CAUSE] = cause.model_dump_json()
+    return Observed(pods, msgspec.convert(raw, Workflow), None, None)
 
 
 @pytest.mark.parametrize(
@@ -34,10 +42,12 @@ def seen(nodes, *phases, **spec):
         pytest.param(seen(FAILED | {"wf": "Running"}, "Failed"), True, id="in the backoff"),
         pytest.param(seen(RUNNING, "Failed", "Succeeded"), True, id="a survivor exited 0"),
         pytest.param(seen(FAILED | {"wf": "Error"}, "Failed"), False, id="no retries left"),
+        pytest.param(seen(RUNNING, "Failed", limit="0"), False, id="the last attempt"),
+        pytest.param(seen(RUNNING, "Failed", cause=BUG), False, id="the program's fault"),
         pytest.param(seen(RUNNING, "Failed", shutdown="Stop"), False, id="stopped"),
         pytest.param(seen(RUNNING, "Succeeded", "Running"), False, id="finishing"),
         pytest.param(seen(RUNNING | {MEMBER: "Succeeded"}), False, id="podGC came first"),
-        pytest.param(Observed([], None, None), False, id="the workflow is gone"),
+        pytest.param(Observed([], None, None, None), False, id="the workflow is gone"),
     ],
 )
 def test_a_share_is_kept_only_while_the_gang_may_run_again(observed, is_kept):

@@ -14,8 +14,8 @@ from regang_controller.scheduler.pausable import finish
 from regang_controller.scheduler.placement.pod_sets import Members, demand_of
 from regang_controller.scheduler.queue.flush import Flusher
 from regang_controller.scheduler.queue.unschedulable import NoRoom, UnschedulableGangs
-from regang_controller.scheduler.reservation.bounds import Bounds
 from regang_controller.scheduler.reservation.reservations import Reservations
+from regang_controller.services.reservation_bounds import Bounds
 from tests.builders import node
 from tests.scheduler.fake_cluster import FakeClockQueue, FakePlaceholders
 from tests.scheduler.kit import foreign, gang, pod

@@ -5,7 +5,6 @@ import pytest
 from regang.api import names
 from regang.api.reservations import Purpose, Record
 from regang.kube.meta import Meta, timestamp
-from regang_controller.scheduler.reservation.bounds import Bounds
 from regang_controller.scheduler.reservation.identity import (
     failed_attempt,
     holder_of,
@@ -13,6 +12,7 @@ from regang_controller.scheduler.reservation.identity import (
 )
 from regang_controller.scheduler.reservation.rooms import KARPENTER_NODE
 from regang_controller.scheduler.writers import placeholder_objects
+from regang_controller.services.reservation_bounds import Bounds
 from tests.scheduler.fake_cluster import START, FakeCluster
 from tests.scheduler.kit import foreign, gang, pod
 from tests.scheduler.planner import parsed

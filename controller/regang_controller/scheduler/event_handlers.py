@@ -8,11 +8,11 @@ from regang_controller.scheduler.applier import Applier
 from regang_controller.scheduler.cache.node_table import NodeInfo
 from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
 from regang_controller.scheduler.queue.queue import SchedulingQueue
-from regang_controller.scheduler.reservation.bounds import Bounds
 from regang_controller.scheduler.sources.labels import GangRecord
 from regang_controller.scheduler.sources.pod_group import PodGroup
 from regang_controller.scheduler.view import View
 from regang_controller.scheduler.writers.writers import Writers
+from regang_controller.services.reservation_bounds import Bounds
 
 
 class EventHandlers:

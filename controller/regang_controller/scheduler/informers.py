@@ -17,11 +17,11 @@ from regang_controller.scheduler.cache.node_table import NodeInfo
 from regang_controller.scheduler.event_handlers import EventHandlers
 from regang_controller.scheduler.event_queue import EventQueue
 from regang_controller.scheduler.preemption.victims import DisruptionBudget
-from regang_controller.scheduler.reservation.bounds import Bounds
 from regang_controller.scheduler.sources.adapters import POD_GROUP_APIS
 from regang_controller.scheduler.sources.labels import GangRecord
 from regang_controller.scheduler.sources.pod_group import PodGroup
 from regang_controller.scheduler.writers.binds import BindTracker
+from regang_controller.services.reservation_bounds import Bounds
 
 _BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 

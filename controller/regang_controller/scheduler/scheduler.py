@@ -22,12 +22,12 @@ from regang_controller.scheduler.event_queue import EventQueue
 from regang_controller.scheduler.informers import Informers
 from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.queue.queue import SchedulingQueue
-from regang_controller.scheduler.reservation.bounds import Bounds
 from regang_controller.scheduler.reservation.reservations import Reservations
 from regang_controller.scheduler.reservation.retry_room import RetryRoom
 from regang_controller.scheduler.view import View
 from regang_controller.scheduler.writers.binds import BindTracker
 from regang_controller.scheduler.writers.writers import Writers
+from regang_controller.services.reservation_bounds import Bounds
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,6 @@ import contextlib
 from collections import defaultdict
 
 from regang.api import names
-from regang.api.model import seconds
 from regang.argo.recreate import recreate
 from regang.groups import rendezvous
 from regang.groups.step_members import attempts_key
@@ -20,6 +19,7 @@ from regang_controller.services import stopping
 from regang_controller.services.quota.claims import Claim, Claims, State
 from regang_controller.services.quota.members import member_id, step_claimant
 from regang_controller.services.quota.usage import usage_of
+from regang_controller.services.reservation_bounds import Bounds
 from regang_controller.services.workflow_cache import WorkflowCache
 
 # A gang's members change in bursts, and one pass serves them all.
@@ -101,9 +101,10 @@ class QuotaReconciler:
         self, namespace: str, key: str, claim: Claim | None, pods: list[Pod]
     ) -> Claim | None:
         """Returns the claim that a gang should have, if any."""
-        rule = self._context.policies.current.reservations
+        policies = self._context.policies
+        bounds = Bounds.of(self._context.settings, policies)
         if complete := self._if_complete(claim, list(filter(is_working, pods))):
-            return complete if rule.enabled and complete.need else None
+            return complete if bounds.enabled and complete.need else None
         if claim is None:
             return None
         claimant, workflow = claim.claimant, None
@@ -115,8 +116,8 @@ class QuotaReconciler:
         gang = self._gangs.get(namespace, claimant.gang.name) if claimant.gang else None
         if gang and claimant.gang and gang.metadata.uid != claimant.gang.uid:
             gang = None
-        seen = Observed(pods, workflow, gang)
-        return while_incomplete(claim, seen, self._context.clock(), seconds(rule.retry_duration))
+        seen = Observed(pods, workflow, gang, policies.current.default_retry)
+        return while_incomplete(claim, seen, self._context.clock(), bounds.retry_duration)
 
     def _if_complete(self, claim: Claim | None, working: list[Pod]) -> Claim | None:
         """Returns the claim of a gang whose members all exist, even if they came without one."""

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from regang.api import names
-from regang.api.gang import Phase
+from regang.api.gang import Cause, Phase
+from regang.api.policy import DefaultRetry
 from regang.argo import node_names
-from regang.argo.workflow import ENDED_BADLY, UNFINISHED, Workflow
-from regang.groups import causes
+from regang.argo.workflow import Workflow
+from regang.groups import causes, retrying
 from regang.groups.members import MemberState, member_state
 from regang.groups.step_members import latest
 from regang.kube.pods import Pod
+from regang.verdict import never_started
 from regang_controller.controllers.gang.types import Gang
 from regang_controller.services.quota.claims import Claim, Claimant, State
 
@@ -24,6 +26,7 @@ class Observed:
     """Its members in every attempt."""
     workflow: Workflow | None
     gang: Gang | None
+    default_retry: DefaultRetry | None
 
 
 def is_working(pod: Pod) -> bool:
@@ -47,7 +50,7 @@ def while_incomplete(claim: Claim, seen: Observed, now: float, keep_for: float) 
         return None
     if claimant.workflow is None:
         return None if gang_is_over or claim.state == State.RESTARTING else claim
-    return claim if _may_run(claim, seen.workflow, now) else None
+    return claim if _may_run(claim, seen, now) else None
 
 
 def _has_succeeded(claimant: Claimant, seen: Observed) -> bool:
@@ -72,24 +75,34 @@ def _current_attempt(claimant: Claimant, pods: list[Pod]) -> list[Pod]:
     )
 
 
-def _may_run(claim: Claim, workflow: Workflow | None, now: float) -> bool:
+def _may_run(claim: Claim, seen: Observed, now: float) -> bool:
     """Returns whether Argo may still create the gang's pods, in this attempt or a later one."""
-    if workflow is None or workflow.completed or workflow.metadata.deletion_timestamp:
+    workflow, node_name = seen.workflow, claim.claimant.node_name
+    if workflow is None:
         return False
-    node_name, nodes = claim.claimant.node_name, workflow.status.nodes
-    path = node_names.levels(workflow.metadata.name, node_name)
-    if workflow.is_ending(now):
-        return node_names.in_exit_handler(path) and claim.state != State.RESTARTING
+    if claim.state != State.RESTARTING:
+        # An exit handler runs even in a workflow that was stopped.
+        path = node_names.levels(workflow.metadata.name, node_name)
+        is_exempt = node_names.in_exit_handler(path) and not workflow.completed
+        return is_exempt or not retrying.has_given_up(workflow, node_name, now)
 
-    def has_phase(name: str, phases: tuple[str, ...]) -> bool:
-        return name in nodes and nodes[name].phase in phases
-
-    if has_phase(node_name, ENDED_BADLY):
-        retries = (node_names.split_attempt(level.node_name) for level in path)
-        return claim.state != State.WAITING and any(
-            attempt is not None and has_phase(retry, UNFINISHED) for retry, attempt in retries
+    pods = _current_attempt(claim.claimant, seen.pods)
+    if claim.claimant.gang or any(member_state(pod).has_failed for pod in pods):
+        return retrying.may_be_retried(
+            workflow,
+            node_name,
+            final_cause=_final_cause(seen.gang, pods),
+            started=not all(map(never_started, pods)),
+            default_retry=seen.default_retry,
+            now=now,
         )
-    # The cache leaves out a group that has succeeded. A new gang's may not be recorded yet.
-    around = node_name if claim.claimant.gang else node_names.enclosing(node_name)
-    is_open = has_phase(around, UNFINISHED + ENDED_BADLY) or workflow.status.nodes_are_hidden
-    return is_open or claim.state != State.RESTARTING
+    # A pod has gone, and shows no failure. The cache leaves out a group that has succeeded.
+    around = workflow.status.nodes.get(node_names.enclosing(node_name))
+    is_open = (around and not around.done) or workflow.status.nodes_are_hidden
+    return bool(is_open) and not retrying.has_given_up(workflow, node_name, now)
+
+
+def _final_cause(gang: Gang | None, pods: list[Pod]) -> Cause | None:
+    if gang:
+        return gang.read_status().cause if gang.ended else None
+    return next(filter(None, map(causes.decided, pods)), None)

@@ -25,11 +25,11 @@ from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.placement.pod_sets import Demand, Members
 from regang_controller.scheduler.queue.active import ActiveQueue
 from regang_controller.scheduler.reservation.backfill import end_in_time, usable
-from regang_controller.scheduler.reservation.bounds import Bounds
 from regang_controller.scheduler.reservation.identity import holder_of, reservation_name
 from regang_controller.scheduler.reservation.reservation import Planner, Reservation, Standby
 from regang_controller.scheduler.reservation.rooms import KARPENTER_NODE, Room, Wanted, rooms_of
 from regang_controller.scheduler.writers.placeholders import Placeholders
+from regang_controller.services.reservation_bounds import Bounds
 
 # After an expiry, the pods that it held back get the room before anyone reserves it again.
 _PAUSE = 1.0

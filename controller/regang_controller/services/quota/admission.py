@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from regang.api import names
-from regang.api.model import seconds
 from regang.groups.step_members import attempts_key
 from regang.kube.cache import Cache
 from regang.kube.client import Client
@@ -18,6 +17,7 @@ from regang_controller.services.quota.members import member_id, step_claimant
 from regang_controller.services.quota.queue import Asker, Queue
 from regang_controller.services.quota.store import ClaimStore
 from regang_controller.services.quota.usage import Usage, usage_of
+from regang_controller.services.reservation_bounds import Bounds
 from regang_controller.settings import Settings
 
 # How long an admitted pod is taken to exist before the cache shows it.
@@ -117,7 +117,7 @@ class QuotaAdmission:
         return None if has_started else step_claimant(pod)
 
     def _queue(self, namespace: str, stored: Claims) -> Queue:
-        now, rule = self._clock(), self._policies.current.reservations
+        now, bounds = self._clock(), Bounds.of(self._settings, self._policies)
         claims = {key: claim for key, claim in stored.items() if not claim.has_expired(now)}
-        period = seconds(rule.duration) if rule.duration else self._settings.reserve_for
-        return Queue(self.ledgers.of(namespace), claims, now, period if rule.enabled else None)
+        period = bounds.duration if bounds.enabled else None
+        return Queue(self.ledgers.of(namespace), claims, now, period)

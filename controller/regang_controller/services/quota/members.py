@@ -1,4 +1,4 @@
-"""Tells which claim a pod belongs to. Pure."""
+"""Describes a member and its gang, as a claim records them. Pure."""
 
 from regang.api import names
 from regang.api.gang import MAX_SIZE
