@@ -1,12 +1,13 @@
 """Decides whether a gang that has failed will run again. Pure."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from regang.api.gang import Cause
 from regang.api.outcome import Outcome
 from regang.api.policy import DefaultRetry
 from regang.argo import node_names, retry_strategy
 from regang.argo.workflow import ENDED_BADLY, Workflow
+from regang.groups import kueue
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
 from regang.verdict import disruptions
@@ -43,11 +44,14 @@ def may_be_retried(
     return not outcomes.isdisjoint({Outcome.RESHAPED, Outcome.UNSURE})
 
 
-def has_lost_its_turn(members: Iterable[Pod]) -> bool:
-    """Returns whether Kueue or Volcano is evicting the gang, so that its room is another's now.
+def has_lost_its_turn(members: Collection[Pod]) -> bool:
+    """Returns whether Kueue or Volcano has taken the gang's quota, so its room is another's now.
 
     Those decide by priorities of their own, so the other's pods may not outrank a placeholder.
     """
+    # Kueue takes a member's share back when it succeeds, so the retry must queue again.
+    if any(kueue.is_grouped(pod) and pod.status.phase == "Succeeded" for pod in members):
+        return True
     found = (disruptions.find(pod, None) for pod in members if pod.metadata.deletion_timestamp)
     queues = (disruptions.BY_KUEUE, disruptions.BY_VOLCANO)
     return any(each and each.reason in queues for each in found)

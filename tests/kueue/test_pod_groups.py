@@ -130,6 +130,14 @@ def test_a_member_that_joined_as_its_group_was_closed_is_stranded():
     assert decisions.is_stranded(late, group_of([*closed, late]))
 
 
+def test_a_retry_that_stays_gated_is_taken_to_have_no_quota():
+    earlier = first_attempt("Failed", "Failed")
+    gated, admitted = (joined("wf(1).m0(0)", earlier, schedulingGates=g) for g in (GATE, []))
+    gated.metadata.creation_timestamp = timestamp(NOW)
+    assert decisions.admission_due(group_of([*earlier, gated])) == NOW + 30
+    assert decisions.admission_due(group_of([*earlier, gated, admitted])) is None
+
+
 def train():
     pass
 

@@ -117,13 +117,16 @@ def spent_retries_give_the_quota_back_under_pod_gc(w, queue):
 
 @scenes.both_forms
 def a_retry_after_a_member_has_succeeded_queues_again(w, queue):
-    queue.submit("wf", FIRST_TRY_HANGS, retry=ON_ERROR)
+    full = w.own_nodes(SIZE)
+    queue.submit("wf", FIRST_TRY_HANGS, retry=ON_ERROR, placement=full)
     done, lost = queue.running("wf")
+    queue.submit("rival", "true", placement=full)
+    queue.waiting("rival")
     w.pods.end(done)
     w.api.wait("Pod", done["metadata"]["name"], lambda pod: pod["status"]["phase"] == "Succeeded")
     evict(w, lost)
-    assert phase(w, "wf") == "Succeeded"
-    assert queue.admissions() == [ONCE, ONCE]
+    assert (phase(w, "rival"), phase(w, "wf")) == ("Succeeded", "Succeeded")
+    assert queue.admissions() == [ONCE] * 3
 
 
 @scenes.both_forms
@@ -155,9 +158,11 @@ def a_preempted_gang_is_retried_after_its_preemptor(w, queue):
     queue.create(spec={"preemption": {"withinClusterQueue": "LowerPriority"}})
     urgent = {"apiVersion": API_VERSION, "kind": "WorkloadPriorityClass", "value": 100}
     w.api.apply(urgent | {"metadata": {"name": "urgent"}})
-    queue.submit("low", FIRST_TRY_HANGS, retry=ON_ERROR)
+    full = w.own_nodes(SIZE)
+    queue.submit("low", FIRST_TRY_HANGS, retry=ON_ERROR, placement=full)
     queue.running("low")
-    queue.submit("high", FOREVER, labels={"kueue.x-k8s.io/priority-class": "urgent"})
+    labels = {"kueue.x-k8s.io/priority-class": "urgent"}
+    queue.submit("high", FOREVER, labels=labels, placement=full)
     high = queue.running("high")
     queue.waiting("low")
     finish(w, high)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from regang.groups.kueue import GROUP
@@ -22,6 +23,11 @@ def stage(module_argo):
         return w
 
     return add
+
+
+def test_kueue_listens_on_loopback_only(kueue):
+    sockets = psutil.Process(kueue.process.pid).net_connections()
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
 
 
 def test_gangs_take_turns_at_a_quota_under_block_admission(kueue, stage):

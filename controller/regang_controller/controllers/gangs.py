@@ -35,7 +35,7 @@ async def run(leader: LeaderContext, room: RetryRoom) -> None:
         gangs = GangReconciler(leader, stored, quotas, services, workflows, retries)
         steps = StepGangReconciler(leader, services, workflows, retries)
         agents = AgentPodReconciler(leader, workflows)
-        queued = KueueReconciler(leader, stored, workflows)
+        queued = KueueReconciler(leader, stored, workflows, room)
         with contextlib.ExitStack() as subscriptions:
             for subscription in (
                 stored.subscribe(gangs.gang_changed),

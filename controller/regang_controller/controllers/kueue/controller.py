@@ -19,6 +19,8 @@ from regang_controller.controllers.kueue import decisions
 from regang_controller.runtime.index import Index
 from regang_controller.runtime.recreation_limiter import RecreationLimiter
 from regang_controller.runtime.workqueue import WorkQueue
+from regang_controller.scheduler.reservation.identity import reservation_name
+from regang_controller.scheduler.reservation.retry_room import RetryRoom
 from regang_controller.services import stopping
 from regang_controller.services.workflow_cache import WorkflowCache
 
@@ -29,13 +31,16 @@ _RECHECK = 5.0
 class KueueReconciler:
     """Reconciles all attempts at one gang together. It needs no access to Kueue's own objects."""
 
-    def __init__(self, leader: LeaderContext, gangs: Cache[Gang], workflows: WorkflowCache) -> None:
+    def __init__(
+        self, leader: LeaderContext, gangs: Cache[Gang], workflows: WorkflowCache, room: RetryRoom
+    ) -> None:
         self.queue: WorkQueue[Key] = WorkQueue("kueue", self._reconcile)
         self._leader = leader
         self._client = leader.client
         self._clock = leader.context.clock
         self._gangs = gangs
         self._workflows = workflows
+        self._room = room
         self._members: Index[Key, Pod] = Index(_step_if_managed)
         self._recreations = RecreationLimiter(_RECREATIONS)
         # For each group that waits for a retry: the patience in force, and when it runs out.
@@ -53,6 +58,7 @@ class KueueReconciler:
             if decisions.is_superseded(group, groups):
                 spent.append(group)
             elif any(map(is_live, group.pods)):
+                self._release_room_if_queued(key, group)
                 await self._note_admission(group)
             elif wait := await self._wait_for_retry(key, group):
                 waits[group.name] = wait
@@ -64,7 +70,7 @@ class KueueReconciler:
             self._waits.pop(key, None)
             self._workflows.forget(key)
 
-        # A pod that is marked and then deleted must not take the group's only mark with it.
+        # Every pod gets the mark, since any of them may be deleted.
         spent += [group for group in groups if any(map(kueue.is_unretriable, group.pods))]
         for group in spent:
             await stopping.for_each(group.pods, self._mark_unretriable)
@@ -100,6 +106,15 @@ class KueueReconciler:
                 steps.append((created, gang.node_name, gang.owner("Workflow")))
         _, node_name, owner = max(steps, key=lambda step: step[:2], default=("", "", None))
         return owner, node_name
+
+    def _release_room_if_queued(self, key: Key, group: Group) -> None:
+        """Gives up a retry's reserved nodes, which the gangs ahead of it in the queue may need."""
+        if (due := decisions.admission_due(group)) is None:
+            return
+        if (left := due - self._clock()) > 0:
+            self.queue.add_after(key, left)
+        else:
+            self._room.release(reservation_name(group.pods[0]))
 
     async def _note_admission(self, group: Group) -> None:
         """Starts the clock of the schedule timeout. One member carries the time for all."""

@@ -9,10 +9,13 @@ from regang.groups import kueue
 from regang.groups.kueue import Group
 from regang.groups.members import is_live
 from regang.groups.step_members import is_withdrawn, step_gang
+from regang.kube.meta import epoch
 from regang.kube.pods import Pod
 
 # How long Argo gets to notice a gang's end, or to create the pods of an attempt that it has begun.
 ARGO_REACTS = 60.0
+# How long Kueue gets to let a retry through under the quota that its gang has kept.
+_KUEUE_REACTS = 30.0
 
 
 def is_superseded(group: Group, groups: Iterable[Group]) -> bool:
@@ -58,6 +61,14 @@ def patience(workflow: Workflow | None, node_name: str, group: Group, backoff: f
             return backoff
         seconds = ARGO_REACTS
     return seconds
+
+
+def admission_due(group: Group) -> float | None:
+    """Returns when pods that are all still gated must be taken to have no quota."""
+    live = list(filter(is_live, group.pods))
+    if not live or not all(map(kueue.is_queued, live)):
+        return None
+    return max(epoch(pod.metadata.creation_timestamp or "") for pod in live) + _KUEUE_REACTS
 
 
 def finalizers_to_remove(group: Group, now: float) -> list[Pod]:
