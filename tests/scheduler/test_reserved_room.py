@@ -165,6 +165,45 @@ def test_an_older_retry_leaves_a_younger_its_survivors_if_another_node_will_do()
     assert cluster.placeholders.nodes("young") == ["n2"]
 
 
+def test_a_gang_that_fails_second_keeps_a_node_that_the_first_was_waiting_for():
+    cluster = FakeCluster(nodes=3)
+    old, young = attempt("old", 0, [1], ["n2"]), attempt("young", 0, [1], ["n0"])
+    cluster.create([*old, *young, foreign("server", "n1", restartPolicy="Always")])
+    cluster.put_node("n2", gpus=1, **BROKEN)
+    assert fail(cluster, old, since=-20) == ["n0"]
+
+    assert fail(cluster, young, since=-10) == ["n0"]
+
+    assert cluster.placeholders.nodes("old") == ["n1"]
+
+
+def test_two_retries_that_share_their_nodes_both_keep_their_share():
+    cluster = FakeCluster(nodes=3, gpus=2)
+    old, young = attempt("old", 0, [1], ["n1"]), attempt("young", 0, [1], ["n1"])
+    cluster.create([*old, *young])
+    pods = [parsed(each) for each in young]
+    holder = holder_of(pods[0], since=START, began=START, failed=failed_attempt(pods, "", ""))
+    cluster.call(cluster.scheduler.retries.request, holder, pods)
+
+    assert fail(cluster, old, since=-20) == cluster.placeholders.nodes("young") == ["n1"]
+
+
+def test_a_large_cluster_is_claimed_where_jobs_run_and_not_where_gangs_or_services_do():
+    cluster = FakeCluster(nodes=100, gpus=2)
+    running = attempt("running", 0, [2] * 40, [f"n{i}" for i in range(40)])
+    servers = [foreign(f"server-{i}", f"n{i}", restartPolicy="Always") for i in range(40, 60)]
+    jobs = [foreign(f"job-{i}", f"n{i}", 2) for i in range(60, 100)]
+    cluster.create([*running, *servers, *jobs, queued(), *gang("train", [2, 2])])
+
+    cluster.advance_to(10)
+
+    claimed = cluster.placeholders.nodes("train") + cluster.placeholders.nodes(
+        "train", standby=True
+    )
+    assert len(claimed) == 2 + 32
+    assert set(claimed) <= {each["spec"]["nodeName"] for each in jobs}
+
+
 def test_a_retry_goes_before_an_older_waiting_gang_but_not_before_a_higher_priority():
     cluster, first = FakeCluster(nodes=2), attempt("train", 0, [1], ["n0"])
     cluster.create([*first, foreign("other", "n1", priority=10), *gang("waiting", [1])])

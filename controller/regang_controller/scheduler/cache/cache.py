@@ -12,7 +12,7 @@ from regang_controller.scheduler.cache.signatures import footprint_of
 from regang_controller.scheduler.filters.interface import Filter
 from regang_controller.scheduler.filters.registry import FILTERS
 from regang_controller.scheduler.preemption.victims import DisruptionBudget
-from regang_controller.scheduler.reservation.backfill import is_permanent
+from regang_controller.scheduler.reservation.backfill import SERVICE, is_permanent, is_service
 
 
 @dataclass
@@ -42,6 +42,8 @@ class SchedulerCache:
 
     def pod_info_for(self, pod: Pod, node: str) -> PodInfo:
         pod_info = PodInfo(pod, self.table.row(node), footprint_of(pod))
+        if is_service(pod):
+            pod_info.marks += (SERVICE,)
         for each in self.filters:
             if held := each.held_by(pod):
                 pod_info.marks += held.marks

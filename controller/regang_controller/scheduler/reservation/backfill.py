@@ -13,10 +13,18 @@ from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.placement.fit import slots
 from regang_controller.scheduler.placement.pod_sets import Demand
 
+# The mark of the pods for which `is_service` holds.
+SERVICE = "service"
+
 
 def is_permanent(pod: Pod) -> bool:
     """DaemonSet pods and static pods, which no amount of waiting removes."""
     return any(ref.kind in ("DaemonSet", "Node") for ref in pod.metadata.owner_references)
+
+
+def is_service(pod: Pod) -> bool:
+    """Whether the pod has a device and is meant to run for ever, as an inference server is."""
+    return pod.spec.restart_policy == "Always" and bool(pod.devices()) and not is_permanent(pod)
 
 
 def usable(daemon_only: NodeUsage, demand: Demand) -> Pausable[Mask]:

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from regang.api import names
 from regang.kube.pods import is_device
+from regang.kube.selectors import LabelSelector, Requirement
 from regang_controller.scheduler.cache.node_table import Mask, NodeTable, Scores
-from regang_controller.scheduler.cache.node_usage import NodeUsage, PodInfo
+from regang_controller.scheduler.cache.node_usage import Among, Marked, NodeUsage, PodInfo, Selected
+from regang_controller.scheduler.cache.selection import Selection
 from regang_controller.scheduler.cache.signatures import Footprint
 from regang_controller.scheduler.filters import pod_filters
 from regang_controller.scheduler.filters.node_filters import node_fit
@@ -19,12 +22,15 @@ from regang_controller.scheduler.placement.search import Budget, Outcome
 from regang_controller.scheduler.placement.simulation import Simulation
 from regang_controller.scheduler.placement.topology import survey
 from regang_controller.scheduler.queue.unschedulable import EVERY_PRIORITY
-from regang_controller.scheduler.reservation.backfill import is_permanent
+from regang_controller.scheduler.reservation.backfill import SERVICE, is_permanent
 
 # Each of these costs outweighs the one before it, and the first outweighs all of `Fit.cost`.
 _NOT_KEPT_YET = 1e11
 _PER_THOUSANDTH_IN_USE = 2e11
-_KEPT_FOR_A_RETRY = 3e14
+_KEPT_FOR_A_RETRY = 5e14
+
+_IN_A_GANG = LabelSelector(match_expressions=(Requirement(names.GANG, "Exists"),))
+_GANG_MEMBERS = Selected((Selection.of(_IN_A_GANG, (), LabelSelector()),), Among.STAYING)
 
 _MOST_ON_STANDBY = 32
 _NOT_READY = "node.kubernetes.io/not-ready"
@@ -90,6 +96,7 @@ def _choose(today: Simulation, ever: Simulation, situation: Situation) -> Pausab
     table, topology = today.usage.table, today.demand.topology
     yield from today.prepare()
     yield from ever.prepare()
+    yield from today.usage.prepare_tally(_GANG_MEMBERS)
     if topology and topology.required:
         ever.within = (yield from survey(today, topology.key)).roomiest()
     contested = _mask(table, situation.contested)
@@ -121,12 +128,19 @@ def _costs(today: Simulation, situation: Situation) -> Scores:
     in_use = _mask(table, situation.contested).astype(np.float64)
     for name, amount in next_up.requests:
         in_use = np.maximum(in_use, np.clip(amount - usage.free(name), 0, amount) / amount)
+    in_use += (in_use > 0) * _slow_to_come_free(usage)
     costs: Scores = (
         np.ceil(1000 * in_use) * _PER_THOUSANDTH_IN_USE
         + ~_mask(table, situation.kept) * _NOT_KEPT_YET
         + _mask(table, situation.of_retries) * _KEPT_FOR_A_RETRY
     )
     return costs
+
+
+def _slow_to_come_free(usage: NodeUsage) -> Scores:
+    """Counts a service as a whole node in use, and a running gang as just enough to break a tie."""
+    extra: Scores = (usage.tally(Marked(SERVICE)) > 0) + (usage.tally(_GANG_MEMBERS) > 0) * 0.002
+    return extra
 
 
 def standby_places(
@@ -152,7 +166,7 @@ def standby_places(
         domains = table.label(demand.topology.key).codes
         wanted &= domains == domains[kept.places[0].row]
     rows = np.flatnonzero(wanted)
-    rows = rows[np.argsort(~had[rows], kind="stable")]
+    rows = rows[np.lexsort((~had[rows], _slow_to_come_free(usage)[rows]))]
     # Nodes that are not ready may be broken, so they get no more than half of the claims.
     new = rows[starting[rows]][: _MOST_ON_STANDBY // 2]
     rows = np.concatenate([new, rows[~starting[rows]]])[:_MOST_ON_STANDBY]

@@ -100,7 +100,7 @@ class Planner:
                 return isinstance(owner, Standby)
             return owner is own or (owner in behind and not _resists(owner, own))
 
-        with self._without_failed_attempt(own):
+        with self._without_failed_attempts([own, *others]):
             return (
                 yield from self._nominator.without(gives_way, self._plan(own, others, now, guess))
             )
@@ -140,11 +140,11 @@ class Planner:
         return [rows[node] for node in nodes if node in rows]
 
     @contextlib.contextmanager
-    def _without_failed_attempt(self, own: Reservation) -> Iterator[None]:
-        """Counts the room of the members that are still stopping as free."""
-        assert own.members is not None
+    def _without_failed_attempts(self, reservations: Sequence[Reservation]) -> Iterator[None]:
+        """Counts the room of the members that are still stopping as free, and not twice."""
         usage, known = self._cache.usage, self._cache.pod_infos
-        uids = (pod.metadata.uid for pod in own.members.pending if pod.spec.node_name)
+        pods = (pod for each in reservations if each.members for pod in each.members.pending)
+        uids = {pod.metadata.uid for pod in pods if pod.spec.node_name}
         stopping = [known[uid] for uid in uids if uid in known]
         for pod_info in stopping:
             usage.remove(pod_info)

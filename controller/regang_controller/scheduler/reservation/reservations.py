@@ -20,6 +20,7 @@ from regang_controller.scheduler.cache.foreign_pods import ForeignPendingPods
 from regang_controller.scheduler.cache.node_usage import PodInfo
 from regang_controller.scheduler.cache.nominator import Nomination, Nominator
 from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
+from regang_controller.scheduler.cache.signatures import footprint_of
 from regang_controller.scheduler.event_queue import EventQueue
 from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.placement.pod_sets import Demand, Members
@@ -86,11 +87,12 @@ class Reservations:
             )
             by_node = {one.record.node: one for one in each.placeholders}.values()
             self._add(reservation)
-            self._keep(
+            self._nominate(
                 reservation,
                 [self._place_of(one) for one in by_node if not one.record.standby],
                 [self._place_of(one) for one in by_node if one.record.standby],
             )
+            self._publish(reservation)
             self._event_queue.post_later(_CLAIMED_WITHIN, self._release_if_unclaimed, reservation)
 
     def set_bounds(self, bounds: Bounds) -> bool:
@@ -112,6 +114,10 @@ class Reservations:
         if reservation.holder.failed != holder.failed:
             reservation.holder = holder
         reservation.members = failed
+        # Claimed before any plan is made, so that no older gang counts on these nodes.
+        cache, placed = self._cache, (pod for pod in failed.pending if pod.spec.node_name)
+        places = [PodInfo(p, cache.table.row(p.spec.node_name), footprint_of(p)) for p in placed]
+        self._nominate(reservation, places, [])
         self._set_expiry(reservation)
         self._replan_due = True
 
@@ -309,13 +315,14 @@ class Reservations:
         before = reservation.nodes, reservation.free
         reservation.complete = planned.plan.complete
         reservation.free = {e.pod.metadata.uid: table.names[e.row] for e in planned.plan.free}
-        self._keep(reservation, planned.plan.places, planned.standby, planned.backfill_by)
+        self._nominate(reservation, planned.plan.places, planned.standby, planned.backfill_by)
+        self._publish(reservation)
         if gang and before != (reservation.nodes, reservation.free):
             self._activate(gang)
         if planned.provisional:
             self.on_change()
 
-    def _keep(
+    def _nominate(
         self,
         reservation: Reservation,
         places: list[PodInfo],
@@ -326,7 +333,6 @@ class Reservations:
         self._set_rooms(reservation, rooms_of(self._cache.table, places, standby))
         self._nominator.put(reservation, Nomination.of(purpose, priority, places, backfill_by))
         self._nominator.put(Standby(reservation), Nomination.of(purpose, priority, standby))
-        self._publish(reservation)
 
     def _set_rooms(self, reservation: Reservation, rooms: dict[str, Room]) -> None:
         # To kube-scheduler, a placeholder's end is room coming free.
