@@ -24,7 +24,7 @@ _PACKAGES = (
     "kubernetes-helm=4.2.0",
     "argo-cli=4.0.4",
 )
-_GO_VERSION = (1, 25, 7)
+_GO_VERSION = (1, 27, 0)
 _ARGO_MODULE = "github.com/argoproj/argo-workflows/v4"
 _ARGO_BUILD = Path(__file__).with_name("argo_build")
 _ARGO_MANIFESTS = {

@@ -1,6 +1,6 @@
 module regang.io/sandbox-tools
 
-go 1.25.7
+go 1.27
 
 tool (
 	github.com/argoproj/argo-workflows/v4/cmd/argoexec

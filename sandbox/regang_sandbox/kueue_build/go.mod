@@ -1,6 +1,6 @@
 module regang.io/sandbox-kueue
 
-go 1.25.7
+go 1.27
 
 tool sigs.k8s.io/kueue/cmd/kueue
 
