@@ -233,12 +233,20 @@ spec:
                 required:
                 - limit
                 type: object
+              unclearRetries:
+                maximum: 100
+                minimum: 0
+                type: integer
+                description: How often a gang or a lone step is retried after a failure whose cause is
+                  unclear, unless it says otherwise. If unset, a gang is retried once, and a lone step
+                  never.
               deadNodeTimeout:
                 pattern: ^([0-9]{1,6}[hms]){1,3}$
                 type: string
                 description: End the pods of a node that has been unreachable this long. They may still
                   be running, beside their retries. If unset, regang waits until the node is deleted or
-                  tainted out-of-service.
+                  tainted out-of-service, or until Kubernetes has evicted a gang's member whose peers
+                  have ended.
             type: object
           status:
             description: Whether regang accepted the policy, and which one it is applying.
@@ -385,6 +393,10 @@ spec:
                     description: A node label. The members get nodes with the same value for it if they
                       fit there.
                 type: object
+              unclearRetries:
+                description: How often to end as Error, and so be retried, after a failure whose cause
+                  is unclear. If unset, the policy's `unclearRetries` applies, or else 1.
+                x-kubernetes-int-or-string: true
             type: object
             x-kubernetes-validations:
             - message: a Gang's spec cannot be changed
@@ -458,6 +470,9 @@ spec:
                     description: The member's exit code, if it had one.
                   unclear:
                     description: Whether the program and the infrastructure can both cause such a failure.
+                    type: boolean
+                  retried:
+                    description: Whether the gang ends as Error because the cause is unclear.
                     type: boolean
                 required:
                 - at

@@ -21,6 +21,7 @@ from regang.api.template import PodTemplate, usable
 
 MAX_SIZE = 4096
 MAX_ROLES = 16
+MAX_RETRIES = 100
 
 
 _LONGEST = 2**31 - 1
@@ -44,6 +45,7 @@ def _in_seconds(value: object) -> object:
 # Argo's parameters are text, so a number may arrive as a string.
 Count = Annotated[int, Field(ge=1, le=MAX_SIZE), BeforeValidator(_not_a_flag), _INT_OR_STRING]
 Seconds = Annotated[int, Field(ge=1, le=_LONGEST), BeforeValidator(_in_seconds), _INT_OR_STRING]
+Retries = Annotated[int, Field(ge=0, le=MAX_RETRIES), BeforeValidator(_not_a_flag), _INT_OR_STRING]
 Template = Annotated[PodTemplate, AfterValidator(usable)]
 NodeLabel = Annotated[str, Field(max_length=317, pattern=r"^([-a-z0-9.]+/)?[-A-Za-z0-9_.]+$")]
 
@@ -156,6 +158,11 @@ class GangSpec(Model):
         description="Keeps the members together, as in one rack. Set either `required` or "
         "`preferred`.",
     )
+    unclear_retries: Retries | None = Field(
+        default=None,
+        description="How often to end as Error, and so be retried, after a failure whose cause is "
+        "unclear. If unset, the policy's `unclearRetries` applies, or else 1.",
+    )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -219,6 +226,14 @@ class Cause(Model):
         default=False,
         description="Whether the program and the infrastructure can both cause such a failure.",
     )
+    retried: bool = Field(
+        default=False, description="Whether the gang ends as Error because the cause is unclear."
+    )
+
+    @property
+    def is_error(self) -> bool:
+        """Whether a gang with this cause ends as Error, and not as Failed."""
+        return self.infrastructure or self.retried
 
 
 class GangStatus(Model):

@@ -45,6 +45,7 @@ STALL_INITIAL_DELAY = "regang.io/stall-initial-delay"
 PROGRESS_PATTERN = "regang.io/progress-pattern"
 TOPOLOGY_PREFERRED = "regang.io/topology-preferred"
 TOPOLOGY_REQUIRED = "regang.io/topology-required"
+UNCLEAR_RETRIES = "regang.io/unclear-retries"
 
 # Annotations that tie a Gang to the step that asked for it
 STEP_ID = "regang.io/id"

@@ -10,6 +10,10 @@ class Outcome(StrEnum):
     """The strategy is OnError or Always, it has a retry left, and any `expression` is true."""
     RERUN = "RunAgainByDefaultRetry"
     """The step has no strategy, and the policy's `defaultRetry` covers it."""
+    UNCLEAR_RETRIED = "UnclearFailureRetried"
+    """The failure is unclear, its budget has a retry left, and the strategy retries Error."""
+    UNCLEAR_CAME_BACK = "UnclearFailureCameBack"
+    """The failure is unclear, and it came back in every retry that its budget allowed."""
     OBSERVED = "WouldReportAsError"
     """The step would have run again, but the policy's mode is Observe."""
     USER = "UserFailure"
@@ -40,6 +44,8 @@ _EXPLANATIONS = {
     Outcome.RESHAPED: "regang reported it to Argo as Error",
     Outcome.RERUN: "regang had Argo run the step again, under defaultRetry",
     Outcome.OBSERVED: "in Enforce mode, regang would have reported it to Argo as Error",
+    Outcome.UNCLEAR_RETRIED: "regang reported it as Error, since only a retry can tell its cause",
+    Outcome.UNCLEAR_CAME_BACK: "the failure came back in the retry, so it counts as the job's own",
     Outcome.USER: "regang left it alone: the failure is the workload's own",
     Outcome.NO_STRATEGY: "regang left it alone: the step has no retry strategy",
     Outcome.POLICY: "regang left it alone: as Error it would gain no retry under this strategy",

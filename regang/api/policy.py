@@ -245,11 +245,20 @@ class PolicySpec(Model):
         description="Retries after infrastructure failures, for steps that have no retry "
         "strategy. Off if unset.",
     )
+    unclear_retries: int | None = Field(
+        default=None,
+        ge=0,
+        le=100,
+        description="How often a gang or a lone step is retried after a failure whose cause is "
+        "unclear, unless it says otherwise. If unset, a gang is retried once, and a lone step "
+        "never.",
+    )
     dead_node_timeout: Duration | None = Field(
         default=None,
         description="End the pods of a node that has been unreachable this long. They may still "
         "be running, beside their retries. If unset, regang waits until the node is "
-        "deleted or tainted out-of-service.",
+        "deleted or tainted out-of-service, or until Kubernetes has evicted a gang's member whose "
+        "peers have ended.",
     )
 
 

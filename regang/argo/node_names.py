@@ -27,6 +27,7 @@ _ROOT = re.compile(rf"(?:{_ATTEMPT.pattern})?")
 _CHILD = re.compile(rf"(?:{_STEP_GROUP})?\.({_TASK})(?:{_ITEM})?(?:{_ATTEMPT.pattern})?")
 _LAST_CHILD = re.compile(rf"{_CHILD.pattern}$")
 _LOOP_INDEX = re.compile(rf"\(({_NUMBER}):[^()]*\)(?:{ANY_ATTEMPT})?$")
+_ITEM_VALUE = re.compile(r"(\([0-9]+:)[^()]*")
 _HOOK = re.compile(rf"\.(?:onExit|hooks\.{_TASK})$")
 _SEPARATOR = re.compile(r"[.(\[]")
 
@@ -136,6 +137,11 @@ def attempts(node_name: str) -> tuple[int, ...]:
 def without_attempts(node_name: str) -> str:
     """Returns what all attempts at a step share, whether the step or its DAG is retried."""
     return _ATTEMPT.sub("", node_name)
+
+
+def position(node_name: str) -> str:
+    """Returns a step's place in the workflow, even if its loop's values differ between attempts."""
+    return _ITEM_VALUE.sub(r"\1", without_attempts(node_name))
 
 
 def split_attempt(node_name: str) -> tuple[str, int | None]:

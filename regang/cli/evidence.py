@@ -11,9 +11,11 @@ import msgspec
 
 from regang.api import resources
 from regang.cli.terminal import note
+from regang.groups.silent_nodes import is_silent
 from regang.kube.errors import ApiError
 from regang.kube.log_tail import read_tail
 from regang.kube.meta import Object, Owner
+from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 from regang.verdict import log_containers
 
@@ -54,6 +56,19 @@ async def listed_if_allowed(
             raise
         note(f"warning: going without {kind.plural}, which you may not list")
         return None
+
+
+async def silent_nodes(client: "Client", pods: Sequence[Pod]) -> set[str]:
+    """Returns the nodes that have stopped answering, if the pods run and the user may see nodes."""
+    if not any(pod.spec.node_name and not pod.finished for pod in pods):
+        return set()
+    try:
+        nodes = await client.list(resources.NODES.path(), Node)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return set()
+    return {node.metadata.name for node in nodes if is_silent(node)}
 
 
 async def events(client: "Client", namespace: str, fields: str) -> Events:

@@ -87,7 +87,8 @@ async def _read(client: "Client", namespace: str, name: str) -> tuple[Workflow, 
         key = pod.metadata.uid
         known[key] = verdicts.judged(pod, now, logs.get(key), waits.get(key, ()))
     told = [message for _, message in events.get(uid, ())]
-    return workflow, Story(workflow, pods, gangs or (), known, told).attempts()
+    silent = await evidence.silent_nodes(client, pods)
+    return workflow, Story(workflow, pods, gangs or (), known, told, silent).attempts()
 
 
 async def _reserved(client: "Client", workflow: Workflow) -> list[ReservationView] | None:
@@ -146,7 +147,9 @@ def _show_workflow(
 def _row(attempt: Attempt) -> tuple[terminal.Cell, ...]:
     nodes, verdict = attempt.nodes, attempt.verdict
     more = f",+{len(nodes) - _NODES_NAMED}" if len(nodes) > _NODES_NAMED else ""
-    blame = (verdict.cause, verdict.rule) if verdict else (None, None)
+    blame = (
+        ("unclear" if verdict.unclear else verdict.cause, verdict.rule) if verdict else (None, None)
+    )
     places = ",".join(nodes[:_NODES_NAMED]) + more
     return attempt.step, attempt.attempt, attempt.phase, places, *blame
 

@@ -38,7 +38,8 @@ async def _read(client: Client, namespace: str) -> list[GangView]:
     declared = await evidence.listed_if_allowed(client, resources.GANGS, namespace, StoredGang)
     home = await installation.namespace(client)
     reservations = await placeholders.reservations(client, home, namespace)
-    return views(declared or (), (pod for pod in pods if not is_own(pod, home)), reservations)
+    pods = [pod for pod in pods if not is_own(pod, home)]
+    return views(declared or (), pods, reservations, await evidence.silent_nodes(client, pods))
 
 
 def _row(gang: GangView) -> tuple[terminal.Cell, ...]:

@@ -69,6 +69,7 @@ def first(failures: Iterable[MemberFailure], provisional: Cause | None) -> Cause
     A member that was lost silently comes first, since nothing tells when it went. Otherwise the
     earliest failure does, and a crash that only says that a peer is gone comes last. Times are
     whole seconds: in a tie the provisional cause stands, and after it the infrastructure's.
+    An unclear failure loses every tie, and yields to a later fault of the infrastructure.
     """
     found = sorted(failures, key=lambda each: (not each.cause.infrastructure, each.cause.pod))
     ranked = [each.cause for each in found]
@@ -76,7 +77,10 @@ def first(failures: Iterable[MemberFailure], provisional: Cause | None) -> Cause
         ranked.insert(0, next((c for c in ranked if c.pod == provisional.pod), provisional))
     if lost := next((each.cause for each in found if each.silent), None):
         return lost.model_copy(update={"at": min(each.at for each in ranked)})
-    return min(ranked, key=lambda cause: (is_weak(cause), cause.at), default=None)
+    pick = min(ranked, key=lambda cause: (is_weak(cause), cause.at, cause.unclear), default=None)
+    if pick and pick.unclear and (faults := [each for each in ranked if each.infrastructure]):
+        return min(faults, key=lambda cause: cause.at).model_copy(update={"at": pick.at})
+    return pick
 
 
 def is_weak(cause: Cause) -> bool:
@@ -145,6 +149,19 @@ def of_deletion(name: str, who: str, now: float) -> MemberFailure:
     message = f"{who}: the pod was deleted"
     cause = Cause(pod=name, at=int(now), infrastructure=True, rule="deleted", message=message)
     return MemberFailure(cause, silent=True)
+
+
+def of_hang_after_error(pod: Pod, echo: Cause) -> Cause:
+    """Describes a member whose program failed and did not exit. `echo` is what came of that."""
+    message = f"{describe(pod)}: the program printed an error of its own and then hung"
+    return Cause(
+        pod=pod.metadata.name,
+        at=echo.at,
+        infrastructure=False,
+        rule="hung-after-error",
+        message=message,
+        exit_code=echo.exit_code,
+    )
 
 
 def of_silence(pod: Pod, node: Node | None) -> MemberFailure | None:

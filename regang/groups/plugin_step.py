@@ -75,6 +75,7 @@ _FIELD_FOR = {
     names.PROGRESS_PATTERN: "progressPattern",
     names.TOPOLOGY_PREFERRED: "topology",
     names.TOPOLOGY_REQUIRED: "topology",
+    names.UNCLEAR_RETRIES: "unclearRetries",
 }
 
 

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from regang.api import names
 from regang.api.durations import argo_seconds
+from regang.api.gang import MAX_RETRIES
 from regang.api.policy import Pattern
 from regang.kube.meta import Object
 
@@ -40,6 +41,12 @@ def _is_pattern(text: str) -> bool:
 
 
 _TIME = (_is_timeout, "seconds above 0, or a duration such as 10m")
+
+
+def _is_budget(text: str) -> bool:
+    return bool(re.fullmatch("[0-9]{1,3}", text)) and int(text) <= MAX_RETRIES
+
+
 _NODE_LABEL = (is_label_key, "the key of a node label, such as topology.kubernetes.io/zone")
 # The annotations that users write: a test of the value, and the words for what passes it.
 _VALUES: dict[str, tuple[Callable[[str], object], str]] = {
@@ -51,6 +58,7 @@ _VALUES: dict[str, tuple[Callable[[str], object], str]] = {
     names.PROGRESS_PATTERN: (_is_pattern, "an RE2 pattern of up to 1,024 characters"),
     names.TOPOLOGY_REQUIRED: _NODE_LABEL,
     names.TOPOLOGY_PREFERRED: _NODE_LABEL,
+    names.UNCLEAR_RETRIES: (_is_budget, f"a whole number from 0 to {MAX_RETRIES}"),
 }
 _BY_USERS = {
     "label": {names.GANG, names.GANG_SIZE, names.DEFAULT_RETRY},

@@ -29,7 +29,7 @@ def may_be_retried(
     """
     if workflow is None or has_given_up(workflow, node_name, now):
         return False
-    if final_cause and not final_cause.infrastructure:
+    if final_cause and not final_cause.is_error:
         return False
     path, outcomes = node_names.levels(workflow.metadata.name, node_name), set()
     # A member that is not reported as Error reads Failed, which the strategy may retry instead.

@@ -53,6 +53,7 @@ class Gang(Container):
     topology: Topology | None = None
     shm: str | None = None
     queue: str | None = None
+    unclear_retries: int | str | None = None
 
     def __post_init__(self) -> None:
         with arguments.in_python_words(f"Gang {self.name}"):
@@ -121,6 +122,7 @@ class Gang(Container):
             "progressPattern": self.progress_pattern,
             "activeDeadlineSeconds": self.active_deadline_seconds,
             "topology": self.topology,
+            "unclearRetries": self.unclear_retries,
         }
         return dict(_plain(body))
 

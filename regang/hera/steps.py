@@ -15,7 +15,7 @@ from hera.workflows._meta_mixins import CallableTemplateMixin
 from hera.workflows._mixins import TemplateMixin
 
 from regang.api import names
-from regang.api.gang import MAX_SIZE, Count, Seconds
+from regang.api.gang import MAX_RETRIES, MAX_SIZE, Count, Retries, Seconds
 from regang.api.policy import Pattern
 from regang.groups import plugin_step, pod_metadata
 from regang.hera.arguments import check_template, in_python_words, is_tag, number, queue_label
@@ -41,6 +41,7 @@ def gang(
     stall_initial_delay: int | str | None = None,
     progress_pattern: str | None = None,
     queue: str | None = None,
+    unclear_retries: int | str | None = None,
     **script: Any,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Like Hera's `@script`, but the function runs in `replicas` pods that start together.
@@ -55,6 +56,7 @@ def gang(
         stall_initial_delay: How long after its start the gang is spared by `stall_timeout`.
         progress_pattern: An RE2 pattern for the lines that count as output.
         queue: The LocalQueue in which Kueue admits the gang.
+        unclear_retries: How often to retry a failure whose cause is unclear. The default is 1.
         **script: The arguments of `@script`. Outputs come from rank 0, and `retry_strategy`
             restarts the gang whole.
     """
@@ -78,6 +80,10 @@ def gang(
         annotations |= _stall_annotations(stall_timeout, stall_initial_delay, progress_pattern)
         if queued := queue_label(queue, script.get("labels")):
             script["labels"] = (script.get("labels") or {}) | queued
+        if unclear_retries is not None:
+            wanted = f"a whole number from 0 to {MAX_RETRIES}"
+            budget = number("unclear_retries", unclear_retries, Retries, wanted)
+            annotations[names.UNCLEAR_RETRIES] = budget
         _check_metadata(script, annotations)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -159,7 +165,7 @@ def _check_metadata(script: dict[str, Any], ours: dict[str, str]) -> None:
     if mistake := pod_metadata.mistake(labels.items(), values.items()):
         raise ValueError(mistake)
     scheduler = script.get("scheduler_name") or names.SCHEDULER
-    for_scheduler = pod_metadata.KNOWN.difference(pod_metadata.STALL_SETTINGS)
+    for_scheduler = pod_metadata.KNOWN - {*pod_metadata.STALL_SETTINGS, names.UNCLEAR_RETRIES}
     if scheduler != names.SCHEDULER and not for_scheduler.isdisjoint(annotations):
         raise ValueError(
             "scheduler_name: only regang's scheduler applies topology and schedule_timeout; "

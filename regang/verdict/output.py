@@ -14,6 +14,8 @@ from regang.verdict import program_errors as errors
 
 # A program that reports progress this many more times has outlived what it printed before.
 _OUTLIVED_AFTER = 50
+# Once one rank has failed, the others can still report the step that they were in.
+_LAST_REPORTS = 2
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,13 @@ class Output:
         return not any(start >= self._recent for start in own) and not (
             bad_access and bad_access.start() < reports[0].start
         )
+
+    def ends_in_own_error(self) -> bool:
+        """Returns whether the program reported an error of its own, and then got no further."""
+        if not self._own_errors:
+            return False
+        progress = self._lines(errors.PROGRESS, self._own_errors[-1].start)
+        return len(list(progress)) <= _LAST_REPORTS
 
     def last_line(self, pattern: str) -> str:
         """Returns the last line that holds the pattern, or an empty string."""
@@ -124,6 +133,11 @@ class Output:
 def holds(text: str, pattern: str) -> bool:
     """Returns whether the text matches the RE2 pattern anywhere."""
     return bool(text) and _has(text.encode(errors="replace"), pattern)
+
+
+def ends_in_own_error(text: str) -> bool:
+    """Returns whether a log ends in an error of the program's own."""
+    return Output(text, errors.EXCEPTION).ends_in_own_error()
 
 
 def _is_aftermath(line: bytes) -> bool:

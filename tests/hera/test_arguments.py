@@ -1,6 +1,7 @@
 """Every argument reaches the Workflow, or is refused with its name."""
 
 import dataclasses
+import re
 
 import pytest
 from hera.workflows import (
@@ -146,6 +147,7 @@ def test_each_of_heras_arguments_has_an_effect_or_is_refused(form, name):
         ({"shm": "1Gi", "volumes": EmptyDirVolume(name="a", mount_path="/dev/shm")}, "shm: anot"),
         ({"shm": "1Gi", "volumes": EmptyDirVolume(name="shm", mount_path="/a")}, "shm: another"),
         *(({"schedule_timeout": t}, "schedule_timeout") for t in (0, -5, "1d", True)),
+        *(({"unclear_retries": n}, "unclear_retries") for n in (-1, 101, "once", True)),
         *(({"stall_timeout": t}, "stall_timeout") for t in (0, "1d", True)),
         ({"stall_timeout": 5, "stall_initial_delay": "soon"}, "stall_initial_delay"),
         *(({"stall_timeout": 5, "progress_pattern": p}, "progress_pattern") for p in ("(", "", 1)),
@@ -223,6 +225,12 @@ def test_tags_and_what_a_gang_does_anyway_pass(form):
     tagged = dict.fromkeys(["replicas", "schedule_timeout", "active_deadline_seconds"], TAG)
     anyway = {"daemon": False, "fail_fast": True, "scheduler_name": "regang"}
     assert TAG in str(form(**tagged, **anyway, topology={"required": TAG}, timeout=TAG))
+
+
+@both_forms
+def test_a_budget_of_no_unclear_retries_is_passed_on(form):
+    built = str(form(unclear_retries=0))
+    assert re.search(r"unclear-?[Rr]etries\W+0", built), built
 
 
 def test_a_sidecars_volume_is_mounted_once_in_each_role():

@@ -112,6 +112,13 @@ class Classifier:
                     await asyncio.gather(*reads)
         return self.classify_cached(pod)
 
+    async def read_log(self, pod: Pod, container: str) -> str:
+        """Returns the last lines of a container that has ended, or "" if they cannot be read."""
+        key = pod.metadata.uid, container
+        if key not in self._tails:
+            await self._read(pod, container)
+        return _unpack(self._tails[key]) if key in self._tails else ""
+
     def was_interrupted(self, pod: Pod) -> bool:
         """Returns whether the pod was told to stop mid-work, even by a mark that is now gone."""
         return was_interrupted(pod, self._events(pod))
@@ -146,9 +153,7 @@ class Classifier:
         if pod.status.phase == "Succeeded" and self.was_interrupted(pod):
             failed = msgspec.structs.replace(pod.status, phase="Failed")
             pod = msgspec.structs.replace(pod, status=failed)
-        logs = {
-            name: zlib.decompress(tail).decode(errors="replace") for name, tail in tails.items()
-        }
+        logs = {name: _unpack(tail) for name, tail in tails.items()}
         return classify(pod, now=self._clock(), logs=logs, rules=rules, events=self._events(pod))
 
     async def _read(self, pod: Pod, container: str) -> None:
@@ -183,6 +188,10 @@ class Classifier:
         # A followed log ends only with its container, so no false status gets a running one read.
         query = query | {"container": container, "follow": "true"}
         return await self._client.request("GET", path, params=query)
+
+
+def _unpack(tail: bytes) -> str:
+    return zlib.decompress(tail).decode(errors="replace")
 
 
 def _as_it_failed(pod: Pod) -> Pod:

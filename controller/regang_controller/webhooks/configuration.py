@@ -7,7 +7,7 @@ from typing import Any
 from regang.api import names
 from regang.api.names import VERDICT_ENTRY
 from regang.api.policy import PolicySpec
-from regang.argo import node_names
+from regang.argo import node_names, unclear_retries
 from regang.groups import kueue
 from regang_controller.settings import Settings
 from regang_controller.webhooks.certificates import Authority
@@ -50,6 +50,8 @@ _ENDING = {
     f" || object.status.phase == 'Succeeded' && ({_DISRUPTED} || {_STALLED}))",
     "new-or-resent": f"!{_WAS_OVER} || {_marked('oldObject')} || {_STALLED}"
     " || oldObject.status.phase == 'Failed' && (object.status.phase == 'Succeeded'"
+    " || has(oldObject.status.message)"
+    f" && oldObject.status.message.contains('{unclear_retries.CAME_BACK}')"
     f" || has(oldObject.status.message) && !{_HAS_MESSAGE} && {_DISRUPTED})",
     "not-reshaped-yet": f"{_HAS_MESSAGE} || !{_marked('object')}"
     " || object.status.phase == 'Succeeded'",
@@ -67,7 +69,7 @@ _REJECTED = (
 _ENDED_BY_US = (
     _annotation_matches(names.STOPPED_FOR, '"infrastructure":true')
     + " || "
-    + _annotation_matches(names.GANG_CAUSE, '"infrastructure":true')
+    + _annotation_matches(names.GANG_CAUSE, '"(infrastructure|retried)":true')
     + " || has(object.status.conditions)"
     " && object.status.conditions.exists(c, has(c.reason)"
     f" && c.reason.startsWith('{names.ENDED_BY_REGANG}'))"

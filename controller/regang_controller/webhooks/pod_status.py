@@ -4,14 +4,16 @@ It lets the end through, makes it read as Error, or holds it back for the leader
 waits for another pod, and it repeats its first answer each time the kubelet sends the status again.
 """
 
+import dataclasses
 from typing import Any
 
 import msgspec
 
-from regang.api import names, stall
+from regang.api import names, resources, stall
 from regang.api.gang import Cause
 from regang.api.outcome import Outcome
-from regang.argo import error_status, held, node_names
+from regang.argo import error_status, held, node_names, unclear_retries
+from regang.argo.workflow import Workflow
 from regang.groups import causes
 from regang.groups import step_members as gangs
 from regang.groups.members import member_state
@@ -20,7 +22,7 @@ from regang.kube.pods import Pod
 from regang.verdict import Verdict, never_started
 from regang.verdict.containers import succeeded
 from regang_controller.context import Context
-from regang_controller.services import status_rewrite
+from regang_controller.services import status_rewrite, unclear_budget
 from regang_controller.services.retry_predictor import RetryPredictor
 
 Json = dict[str, Any]
@@ -44,7 +46,8 @@ async def review(context: Context, predictor: RetryPredictor, new: Json, old: Js
     if mark := status_rewrite.error_marker_of(stored):
         new["status"] = status_rewrite.rewrite_status(new, mark)
     elif stored.get("phase") in ("Failed", "Succeeded"):
-        if stored["phase"] == "Failed" and _reads_as_success(context, pod):
+        is_ours = unclear_retries.CAME_BACK in stored.get("message", "")
+        if stored["phase"] == "Failed" and (is_ours or _reads_as_success(context, pod)):
             new["status"] |= {"phase": "Failed", "message": stored.get("message", "")}
     elif not context.policies.enforces(pod.metadata.namespace):
         return
@@ -104,11 +107,18 @@ class _Ending:
     async def decide(self) -> None:
         pod = self._pod
         if cause := causes.decided(pod):
-            await self._apply(_of_gang(pod, cause), whole_gang=True)
+            if cause.unclear:
+                await self._apply_unclear(_of_gang(pod, cause), retry=cause.retried)
+            else:
+                await self._apply(_of_gang(pod, cause), whole_gang=True)
         elif gangs.step_gang(pod) and pod.spec.node_name and not pod.condition(names.HELD):
             await self._hold_for_gang()
+        elif (verdict := await self._verdict()) and verdict.unclear and not gangs.step_gang(pod):
+            ruling = await self._rule_on_lone_step()
+            verdict = dataclasses.replace(verdict, summary=ruling.added_to(verdict.summary))
+            await self._apply_unclear(verdict, retry=ruling.retry)
         else:
-            await self._apply(await self._verdict())
+            await self._apply(verdict)
 
     async def _hold_for_gang(self) -> None:
         """Holds a member's end, unless defaultRetry will run this member again alone."""
@@ -126,9 +136,7 @@ class _Ending:
         outcome = await self._outcome(verdict, whole_gang=whole_gang)
         message = status_rewrite.message(verdict, self._pod)
         if outcome == Outcome.RESHAPED:
-            said, at = self._pod.status.message, timestamp(self._now)
-            mark = status_rewrite.new_error_marker(verdict.rule, message, original=said, at=at)
-            self._raw["status"] = status_rewrite.rewrite_status(self._raw, mark)
+            self._report_as_error(verdict)
         elif outcome == Outcome.RERUN and self._may_rerun():
             self._hold(held.Reason.RERUN, message)
         elif (
@@ -138,6 +146,32 @@ class _Ending:
         ):
             # Work that was cut short is retried under OnFailure too, if it reads Failed.
             self._raw["status"] |= {"phase": "Failed", "message": message}
+
+    async def _apply_unclear(self, verdict: Verdict, *, retry: bool) -> None:
+        """Ends a pod whose failure is unclear. defaultRetry never runs such a step again."""
+        pod, own = self._pod, status_rewrite.own_template(self._raw)
+        if retry:
+            outcome = await self._predictor.of(pod, own, self._now, verdict, started=True)
+            if outcome == Outcome.RESHAPED:
+                self._report_as_error(verdict)
+        elif unclear_retries.CAME_BACK in verdict.summary:
+            self._raw["status"] |= {"phase": "Failed", "message": verdict.summary}
+
+    async def _rule_on_lone_step(self) -> unclear_retries.Ruling:
+        pod, context = self._pod, self._context
+        step, workflow = pod.metadata.annotations[names.ARGO_NODE_NAME], None
+        declared = unclear_budget.declared_on(pod)
+        budget = unclear_budget.resolve(declared, context.policies.current, gang=False)
+        if budget and node_names.is_retry(step):
+            key = pod.metadata.namespace, pod.metadata.labels[names.ARGO_WORKFLOW]
+            workflow = await context.client.find(resources.WORKFLOWS.path(*key), Workflow)
+        return unclear_retries.rule_on(workflow, [step], budget)
+
+    def _report_as_error(self, verdict: Verdict) -> None:
+        message = status_rewrite.message(verdict, self._pod)
+        said, at = self._pod.status.message, timestamp(self._now)
+        mark = status_rewrite.new_error_marker(verdict.rule, message, original=said, at=at)
+        self._raw["status"] = status_rewrite.rewrite_status(self._raw, mark)
 
     async def _verdict(self) -> Verdict | None:
         classifier, pod = self._context.classifier, self._pod
@@ -181,12 +215,14 @@ def _of_gang(pod: Pod, cause: Cause) -> Verdict:
         rule, summary = cause.rule, cause.message
     else:
         rule = "gang-member-lost" if cause.infrastructure else "gang-member-failed"
+        rule = cause.rule if cause.unclear else rule
         summary = f"its gang ended with {cause.message}"
     return Verdict(
         cause="infrastructure" if cause.infrastructure else "user",
         rule=rule,
         node_at_fault=False,
         summary=summary,
+        unclear=cause.unclear,
     )
 
 

@@ -226,12 +226,20 @@ spec:
                 required:
                 - limit
                 type: object
+              unclearRetries:
+                maximum: 100
+                minimum: 0
+                type: integer
+                description: How often a gang or a lone step is retried after a failure whose cause is
+                  unclear, unless it says otherwise. If unset, a gang is retried once, and a lone step
+                  never.
               deadNodeTimeout:
                 pattern: ^([0-9]{1,6}[hms]){1,3}$
                 type: string
                 description: End the pods of a node that has been unreachable this long. They may still
                   be running, beside their retries. If unset, regang waits until the node is deleted or
-                  tainted out-of-service.
+                  tainted out-of-service, or until Kubernetes has evicted a gang's member whose peers
+                  have ended.
             type: object
           status:
             description: Whether regang accepted the policy, and which one it is applying.

@@ -121,6 +121,10 @@ spec:
                     description: A node label. The members get nodes with the same value for it if they
                       fit there.
                 type: object
+              unclearRetries:
+                description: How often to end as Error, and so be retried, after a failure whose cause
+                  is unclear. If unset, the policy's `unclearRetries` applies, or else 1.
+                x-kubernetes-int-or-string: true
             type: object
             x-kubernetes-validations:
             - message: a Gang's spec cannot be changed
@@ -194,6 +198,9 @@ spec:
                     description: The member's exit code, if it had one.
                   unclear:
                     description: Whether the program and the infrastructure can both cause such a failure.
+                    type: boolean
+                  retried:
+                    description: Whether the gang ends as Error because the cause is unclear.
                     type: boolean
                 required:
                 - at

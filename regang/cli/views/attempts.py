@@ -1,15 +1,16 @@
 """Lists the attempts at a workflow's steps: where each ran, why it failed, and what came next."""
 
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from regang.api import names
 from regang.api.outcome import Outcome
 from regang.api.stored_gang import StoredGang
-from regang.argo import node_names
+from regang.argo import node_names, unclear_retries
 from regang.argo.workflow import ENDED_BADLY, UNFINISHED, NodeStatus, Workflow
-from regang.cli.views import gangs
+from regang.cli.views import gangs, silence
 from regang.cli.views.verdicts import Shown, View
 from regang.kube.pods import Pod
 
@@ -52,8 +53,13 @@ class Story:
         owned_gangs: Sequence[StoredGang],
         verdicts: Mapping[str, Shown | None],
         told: Sequence[str],
+        silent: Collection[str] = (),
     ) -> None:
-        """`verdicts` is by the pods' uids; `told` holds our Events' messages on the workflow."""
+        """`verdicts` is by the pods' uids; `told` holds our Events' messages on the workflow.
+
+        `silent` names the nodes that have stopped answering.
+        """
+        self._silent = silent
         self._workflow = workflow
         self._verdicts = verdicts
         self._pods = {pod.metadata.annotations.get(names.ARGO_NODE_ID, ""): pod for pod in pods}
@@ -103,12 +109,19 @@ class Story:
             finished_at=step.finished_at if step.phase not in UNFINISHED else None,
             verdict=verdict,
             message=step.message,
-            blocked_by=_blocker(pod, gang, members),
-            next=self._next(step, verdict, pod) if step.phase in ENDED_BADLY else None,
+            blocked_by=_blocker(pod, gang, members, self._silent),
+            next=self._next(step, verdict, pod) + self._what_the_retry_showed(step)
+            if step.phase in ENDED_BADLY
+            else None,
         )
 
     def _verdict(self, step: NodeStatus, pod: Pod | None) -> Shown | None:
-        if pod and (verdict := self._verdicts.get(pod.metadata.uid)):
+        verdict = self._verdicts.get(pod.metadata.uid) if pod else None
+        if unclear_retries.outcome_in(step.message):
+            found = _RESHAPED.search(step.message)
+            rule, summary = found.groups() if found else ("", step.message)
+            return Shown("user", rule or (verdict.rule if verdict else ""), False, summary, True)
+        if verdict:
             return verdict
         if step.phase not in ENDED_BADLY:
             return None
@@ -128,7 +141,7 @@ class Story:
         )
         if cause.infrastructure:
             return Shown("infrastructure", cause.rule, at_fault, cause.message)
-        return Shown("user", cause.rule, False, cause.message)
+        return Shown("user", cause.rule, False, cause.message, cause.unclear)
 
     def _next(self, step: NodeStatus, verdict: Shown | None, pod: Pod | None) -> str:
         ended = []
@@ -146,6 +159,24 @@ class Story:
             return "unknown: Argo keeps this workflow's steps in its database"
         return f"not retried: {self._why_not(step, verdict, pod, ended)}"
 
+    def _what_the_retry_showed(self, step: NodeStatus) -> str:
+        """Returns the words to add for an attempt that was retried as an unclear failure."""
+        if unclear_retries.outcome_in(step.message) != Outcome.UNCLEAR_RETRIED:
+            return ""
+        last = self._last_attempts[node_names.position(step.name)]
+        if last.phase == "Succeeded":
+            return "; the step then succeeded, so the failure did not follow the job"
+        if unclear_retries.outcome_in(last.message) == Outcome.UNCLEAR_CAME_BACK:
+            return "; the failure came back, so it follows the job"
+        return ""
+
+    @functools.cached_property
+    def _last_attempts(self) -> dict[str, NodeStatus]:
+        """The last attempt at each step, by the step's position."""
+        leaves = (step for step in self._steps.values() if step.type in ("Pod", "Plugin"))
+        in_order = sorted(leaves, key=lambda step: node_names.attempts(step.name))
+        return {node_names.position(step.name): step for step in in_order}
+
     def _why_not(
         self, step: NodeStatus, verdict: Shown | None, pod: Pod | None, ended: list[NodeStatus]
     ) -> str:
@@ -154,8 +185,15 @@ class Story:
         if not ended:
             return "the step has no retry strategy"
         outcome = _OUTCOMES.get(pod.metadata.annotations.get(names.OUTCOME, "")) if pod else None
+        if unclear_retries.outcome_in(step.message) == Outcome.UNCLEAR_CAME_BACK:
+            return Outcome.UNCLEAR_CAME_BACK.explanation
         if outcome == Outcome.SPENT or any("No more retries" in each.message for each in ended):
             return "no retries were left"
+        if verdict and verdict.unclear:
+            return (
+                "the cause is unclear, and such a failure is retried only under a strategy that "
+                f"retries Error, as often as {names.UNCLEAR_RETRIES} allows"
+            )
         if verdict and verdict.cause == "user":
             return "the failure is the workload's own"
         if outcome and outcome != Outcome.RESHAPED:
@@ -176,7 +214,11 @@ class Story:
             level = self._steps.get(level.boundary_id)
 
 
-def _blocker(pod: Pod | None, gang: StoredGang | None, members: Sequence[Pod]) -> str | None:
+def _blocker(
+    pod: Pod | None, gang: StoredGang | None, members: Sequence[Pod], silent: Collection[str]
+) -> str | None:
+    if wait := silence.describe(members, silent, gang.read_status().cause if gang else None):
+        return wait
     if gang:
         view = gangs.of_gang(gang, members)
         return view.reason if view.waiting else None

@@ -1,14 +1,14 @@
 """Summarises gangs, however they were declared, and what the waiting ones wait for."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 
 from regang.api import names
 from regang.api.reservations import Purpose
 from regang.api.stored_gang import StoredGang
-from regang.cli.views import gpus
+from regang.cli.views import gpus, silence
 from regang.cli.views.reserved import ReservationView
 from regang.cli.views.verdicts import View
 from regang.groups import membership
@@ -65,11 +65,15 @@ def blocker(pod: Pod) -> str:
 
 
 def views(
-    gangs: Iterable[StoredGang], pods: Iterable[Pod], reservations: Iterable[ReservationView] | None
+    gangs: Iterable[StoredGang],
+    pods: Iterable[Pod],
+    reservations: Iterable[ReservationView] | None,
+    silent: Collection[str] = (),
 ) -> list[GangView]:
     """Summarises every gang. `reservations` is None if the caller may not read them.
 
     Those that wait come first, oldest first. A gang of plain pods is left out once they finish.
+    `silent` names the nodes that have stopped answering.
     """
     owned: dict[str, list[Pod]] = defaultdict(list)
     plain: dict[membership.GangKey, list[Pod]] = defaultdict(list)
@@ -78,8 +82,11 @@ def views(
             owned[owner.uid].append(pod)
         else:
             plain[membership.scheduling_key(pod)].append(pod)
-    every = [(of_gang(gang, owned[gang.metadata.uid]), owned[gang.metadata.uid]) for gang in gangs]
-    every += [(_of_pods(key, members), members) for key, members in plain.items()]
+    every = [
+        (of_gang(gang, owned[gang.metadata.uid], silent), owned[gang.metadata.uid])
+        for gang in gangs
+    ]
+    every += [(_of_pods(key, members, silent), members) for key, members in plain.items()]
     kept = {each.name: each for each in reservations or ()}
     # A Gang may outlast its members, and then only its own name ties it to its reservation.
     held_by = {(each.namespace, each.gang): name for name, each in kept.items()}
@@ -127,7 +134,7 @@ def _restarting(failed: GangView | None, kept: ReservationView) -> GangView:
     )
 
 
-def of_gang(gang: StoredGang, members: Sequence[Pod]) -> GangView:
+def of_gang(gang: StoredGang, members: Sequence[Pod], silent: Collection[str] = ()) -> GangView:
     """Summarises a Gang object and its members."""
     owner, status = gang.owner("Workflow"), gang.read_status()
     blocked = _blocker_of(members) if status.phase in _WAITING else ""
@@ -141,11 +148,11 @@ def of_gang(gang: StoredGang, members: Sequence[Pod]) -> GangView:
         placed=sum(bool(member.spec.node_name) for member in members),
         gpus=sum(map(gpus.of_pod, members)),
         created_at=gang.metadata.creation_timestamp,
-        reason=blocked or status.message,
+        reason=silence.describe(members, silent, status.cause) or blocked or status.message,
     )
 
 
-def _of_pods(key: membership.GangKey, members: Sequence[Pod]) -> GangView:
+def _of_pods(key: membership.GangKey, members: Sequence[Pod], silent: Collection[str]) -> GangView:
     labels = members[0].metadata.labels
     declared = labels.get(names.GANG_SIZE, "")
     blocked = _blocker_of(members)
@@ -160,7 +167,7 @@ def _of_pods(key: membership.GangKey, members: Sequence[Pod]) -> GangView:
         placed=sum(bool(member.spec.node_name) for member in members),
         gpus=sum(map(gpus.of_pod, members)),
         created_at=min(member.metadata.creation_timestamp or "" for member in members) or None,
-        reason=blocked,
+        reason=silence.describe(members, silent) or blocked,
     )
 
 

@@ -14,7 +14,7 @@ class View(msgspec.Struct, rename="camel"):
     """The base of all that a command shows. Its fields are also those of `-o json`."""
 
 
-class Shown(View):
+class Shown(View, omit_defaults=True):
     """A verdict, as the commands show it."""
 
     cause: Literal["infrastructure", "user"]
@@ -22,6 +22,7 @@ class Shown(View):
     node_at_fault: bool | None
     """None if only Argo's message is left to tell of the verdict."""
     summary: str
+    unclear: bool = False
 
 
 class Unreadable(ValueError):
@@ -44,7 +45,9 @@ def judged(
         raise Unreadable(pod, error) from error
     if verdict is None:
         return None
-    return Shown(verdict.cause, verdict.rule, verdict.node_at_fault, verdict.summary)
+    return Shown(
+        verdict.cause, verdict.rule, verdict.node_at_fault, verdict.summary, verdict.unclear
+    )
 
 
 def recorded(pod: Pod) -> Shown | None:

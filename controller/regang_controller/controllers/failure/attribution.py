@@ -1,6 +1,7 @@
 """Decides which failures count against a node. It runs on every replica, ready for a takeover."""
 
 from regang.api import names
+from regang.api.outcome import Outcome
 from regang.argo import error_status, held
 from regang.kube import quantity
 from regang.kube.pods import Pod
@@ -27,7 +28,15 @@ class NodeAttribution:
             self._scheduled.add(new.metadata.uid)
         # A pod that defaultRetry replaces never reads Failed.
         is_rerun = held.reason(new) == held.Reason.RERUN
-        if is_rerun or (new.status.phase == "Failed" and self._failed_by_infrastructure(old, new)):
+        # A replica that starts later may still be the one to place the retry.
+        was_unclear = (
+            not old and new.metadata.annotations.get(names.OUTCOME) == Outcome.UNCLEAR_RETRIED
+        )
+        if (
+            is_rerun
+            or was_unclear
+            or (new.status.phase == "Failed" and self._failed_by_infrastructure(old, new))
+        ):
             self._context.failed_nodes.note(new)
 
     def was_scheduled(self, pod: Pod) -> bool:

@@ -8,7 +8,7 @@ from prometheus_client import Counter
 
 from regang.api import names, resources
 from regang.api.outcome import Outcome
-from regang.argo import error_status, held, node_names
+from regang.argo import error_status, held, node_names, unclear_retries
 from regang.kube.client import ignore_status
 from regang.kube.meta import Meta, Object
 from regang.kube.pods import Pod
@@ -153,12 +153,12 @@ class FailureReconciler:
             self._emit_event(pod, verdict, outcome)
 
     async def _outcome(self, pod: Pod, verdict: Verdict) -> Outcome:
-        if error_status.error_marker(pod):
-            return Outcome.RESHAPED
+        if mark := error_status.error_marker(pod):
+            return unclear_retries.outcome_in(mark.message) or Outcome.RESHAPED
         if held.reason(pod) == held.Reason.RERUN:
             return Outcome.RERUN
         if verdict.cause == "user":
-            return Outcome.USER
+            return unclear_retries.outcome_in(pod.status.message) or Outcome.USER
         if (refused := held.released_as(pod)) in set(Outcome):
             return Outcome(refused)
         outcome = await self._predictor.of(pod, None, self._context.clock(), verdict)
@@ -183,6 +183,10 @@ def _as_argo_saw_it(pod: Pod, verdict: Verdict | None) -> Verdict | None:
     The webhook may have known more: a log that is gone by now, or a gang's first cause.
     """
     mark = error_status.error_marker(pod)
+    if mark and unclear_retries.outcome_in(mark.message):
+        return Verdict(
+            cause="user", rule=mark.reason, node_at_fault=False, summary=mark.message, unclear=True
+        )
     if mark is None or (verdict and verdict.rule == mark.reason):
         return verdict
     return Verdict(

@@ -1,5 +1,6 @@
 """Ends the pods of a node that can no longer be running them. Argo would wait for ever."""
 
+import asyncio
 import logging
 
 from regang.api import names, resources
@@ -9,12 +10,15 @@ from regang.api.policy import PolicySpec
 from regang.argo import held
 from regang.argo.rerun_count import Reruns
 from regang.argo.workflow import Workflow
+from regang.groups import silent_nodes
+from regang.groups.membership import GangKey, gang_key
 from regang.kube.client import STRATEGIC, ignore_status
-from regang.kube.meta import epoch, timestamp
+from regang.kube.meta import Key, epoch, timestamp
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 from regang_controller.context import LeaderContext
 from regang_controller.controllers.failure import scope
+from regang_controller.runtime.index import Index
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.services.opt_out import has_opted_out
 from regang_controller.services.retry_predictor import RetryPredictor
@@ -25,6 +29,7 @@ _OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 _PLUGIN = "regang"
 # A kubelet that restarts may delete its Node and register again, with its containers alive.
 _REREGISTRATION = 5.0
+_RECHECK = 2.0
 
 
 def fencing(node: Node, policy: PolicySpec) -> tuple[float, str] | None:
@@ -45,21 +50,40 @@ def _runs_our_plugin(pod: Pod) -> bool:
     return is_agent and any(each.name == _PLUGIN for each in pod.spec.containers)
 
 
+def _gang_if_placed(pod: Pod) -> GangKey | None:
+    return gang_key(pod) if pod.spec.node_name and names.GANG in pod.metadata.labels else None
+
+
+def _is_evicted(pod: Pod) -> bool:
+    """Returns whether this is a member or an agent that a taint has evicted, and that lingers."""
+    if not silent_nodes.was_evicted(pod) or held.has_ended(pod):
+        return False
+    return names.GANG in pod.metadata.labels or _runs_our_plugin(pod)
+
+
 class OrphanedPodReconciler:
-    """Fails the pods of a node that is deleted, out of service or unreachable for too long."""
+    """Fails the pods of a node that is deleted, out of service or unreachable for too long.
+
+    It also fails a gang's member that Kubernetes has evicted from an unreachable node, once its
+    peers have ended.
+    """
 
     def __init__(self, leader: LeaderContext, predictor: RetryPredictor) -> None:
         self._leader = leader
         self._context = leader.context
         self._predictor = predictor
         self._queue = WorkQueue("fenced", self._reconcile)
+        self._evictions: WorkQueue[Key] = WorkQueue("evicted", self._reconcile_eviction)
+        self._members: Index[GangKey, Pod] = Index(_gang_if_placed)
 
     async def run(self) -> None:
         context = self._context
         context.policies.listeners.append(self._wake_all)
         try:
             with context.nodes.subscribe(self._on_node), context.pods.subscribe(self._on_pod):
-                await self._queue.run(workers=2)
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._evictions.run(workers=2))
+                    await self._queue.run(workers=2)
         finally:
             context.policies.listeners.remove(self._wake_all)
 
@@ -74,6 +98,9 @@ class OrphanedPodReconciler:
             self._queue.add(new.metadata.name)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        self._members.update(old, new)
+        if new and _is_evicted(new):
+            self._evictions.add(new.key)
         newly_placed = new and new.spec.node_name and not (old and old.spec.node_name)
         if new and newly_placed and not self._context.nodes.get("", new.spec.node_name):
             self._queue.add_after(new.spec.node_name, _REREGISTRATION)
@@ -102,6 +129,33 @@ class OrphanedPodReconciler:
         for pod in pods:
             if await self._gains_by_ending(pod):
                 await self._end(pod, f"node {name} {why}")
+
+    async def _reconcile_eviction(self, key: Key) -> None:
+        """Ends an evicted member or agent, whose deletion an unreachable kubelet cannot finish."""
+        context, client = self._context, self._leader.client
+        pod = context.pods.get(*key)
+        if not (pod and _is_evicted(pod) and context.policies.enforces(key[0])):
+            return
+        # Its node and its peers change without any change to it.
+        self._evictions.add_after(key, _RECHECK)
+        name, is_agent = pod.spec.node_name, _runs_our_plugin(pod)
+        if not (self._is_silent(name) and (is_agent or self._has_outlived_its_gang(pod))):
+            return
+        if not silent_nodes.is_silent(await client.find(resources.NODES.path("", name), Node)):
+            return
+        if is_agent:
+            await client.delete(resources.PODS.path(*key), uid=pod.metadata.uid, grace=0)
+        else:
+            await self._end(pod, f"node {name} stopped answering, and Kubernetes evicted the pod")
+
+    def _has_outlived_its_gang(self, pod: Pod) -> bool:
+        gang = _gang_if_placed(pod)
+        if gang is None or not scope.is_watched(self._context, pod):
+            return False
+        return silent_nodes.peers_have_ended(self._members[gang], self._is_silent)
+
+    def _is_silent(self, node: str) -> bool:
+        return silent_nodes.is_silent(self._context.nodes.get("", node))
 
     async def _gains_by_ending(self, pod: Pod) -> bool:
         """Returns whether failing the pod would end its gang or bring a retry.

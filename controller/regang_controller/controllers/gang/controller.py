@@ -35,6 +35,7 @@ from regang_controller.controllers.gang.create import MemberCreation, by_rank, r
 from regang_controller.controllers.gang.creation_queue import CreationQueue
 from regang_controller.controllers.gang.quota import ASK_EVERY, claim_share
 from regang_controller.controllers.gang.types import Gang
+from regang_controller.controllers.members import unclear
 from regang_controller.controllers.members.first_cause import RECHECK, FirstCause
 from regang_controller.controllers.members.retry_reservations import RetryReservations
 from regang_controller.controllers.members.service import Services
@@ -272,7 +273,11 @@ class GangReconciler:
             gone = self._first_cause.of_vanished(self._vanished.get(gang.metadata.uid, ()))
             cause, final = await self._first_cause.decide(placed, status.cause, gone, since=since)
             status = gang_status.blame(status, cause)
-            await self._keep_room(gang, pods, cause if final or not live else None)
+            if not live:
+                status = await self._settle_unclear(gang, status, pods)
+            # An unclear cause is ruled on only once every member has ended.
+            is_settled = not live or (final and cause and not cause.unclear)
+            await self._keep_room(gang, pods, status.cause if is_settled else None)
             if not final:
                 self.queue.add_after(gang.key, RECHECK)
         update: dict[str, object] = {"running": sum(p.status.phase == "Running" for p in live)}
@@ -282,8 +287,24 @@ class GangReconciler:
                 update["rerun"] = True
         await self._write(gang, status.model_copy(update=update))
 
+    async def _settle_unclear(self, gang: Gang, status: GangStatus, pods: Pods) -> GangStatus:
+        """Turns the outcome into Error if the cause is unclear and a retry is to tell more."""
+        if not (status.cause and status.cause.unclear):
+            return status
+        cause = await unclear.settle(
+            self._leader.context,
+            status.cause,
+            list(pods.values()),
+            owner=gang.owner("Workflow"),
+            steps=[gang.node_name] if gang.node_name else [],
+            declared=gang.read_spec().unclear_retries,
+        )
+        return gang_status.blame(status, cause)
+
     async def _clean_up(self, gang: Gang, status: GangStatus, pods: Pods) -> None:
         """Deletes a finished Gang's Service, and its pods as they fall due."""
+        # A new leader may be the one to place the retry.
+        unclear.avoid_nodes(self._leader.context, status.cause, pods.values())
         # A creation whose reply was lost may have gone through late.
         await self._delete([pod for pod in pods.values() if not pod.finished])
         await self._services.remove(gang.service, "Gang")

@@ -72,7 +72,7 @@ def blame(status: GangStatus, cause: Cause | None) -> GangStatus:
     """Stores the cause and, if the gang has failed, takes its outcome and message from it."""
     update: dict[str, object] = {"cause": cause}
     if cause and status.outcome in (Phase.FAILED, Phase.ERROR):
-        update["outcome"] = Phase.ERROR if cause.infrastructure else Phase.FAILED
+        update["outcome"] = Phase.ERROR if cause.is_error else Phase.FAILED
         update["message"] = cause.message
     return status.model_copy(update=update)
 

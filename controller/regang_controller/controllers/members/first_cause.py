@@ -139,7 +139,7 @@ class FirstCause:
             (known.failure.cause.at, pod.metadata.name != best.pod, pod.key, pod)
             for pod in members
             if (known := self._member(pod)).needs_log and known.failure
-            if causes.is_weak(best) or known.failure.cause.at <= best.at - settled
+            if causes.is_weak(best) or best.unclear or known.failure.cause.at <= best.at - settled
         ]
         return [each[-1] for each in sorted(unread)]
 

@@ -1,6 +1,7 @@
 """Decides whether a gang of ordinary Argo steps can go on, and ends it with one cause if not."""
 
 from regang.api import names, resources
+from regang.api.gang import Cause
 from regang.argo import held
 from regang.argo.workflow import Workflow
 from regang.groups import causes
@@ -11,6 +12,7 @@ from regang.groups.step_members import is_withdrawn, latest, step_gang
 from regang.kube.meta import Key, Object, Owner
 from regang.kube.pods import Pod
 from regang_controller.context import LeaderContext
+from regang_controller.controllers.members import unclear
 from regang_controller.controllers.members.first_cause import RECHECK, Decision, FirstCause
 from regang_controller.controllers.members.retry_reservations import RetryReservations
 from regang_controller.controllers.members.service import Services
@@ -21,6 +23,7 @@ from regang_controller.controllers.stepgang.member_endings import MemberEndings,
 from regang_controller.controllers.stepgang.network import GangNetwork
 from regang_controller.runtime.index import Index
 from regang_controller.runtime.workqueue import WorkQueue
+from regang_controller.services import unclear_budget
 from regang_controller.services.workflow_cache import WorkflowCache
 
 
@@ -156,9 +159,23 @@ class StepGangReconciler:
             replaced = self._replaced_losses(key, members, current)
             if recent := [f for f in replaced if f.cause.at >= cause.at - causes.OUTLIVED]:
                 cause, final = await self._first_cause.decide(present, provisional, others + recent)
+        final = final or _is_over(workflow)
         if cause and final:
+            cause = await self._settle_unclear(cause, owner, current)
             await self._retries.on_failure(owner, node_name, current, cause)
-        return Decision(cause, final or _is_over(workflow))
+        return Decision(cause, final)
+
+    async def _settle_unclear(self, cause: Cause, owner: Owner, current: list[Pod]) -> Cause:
+        """Rules on an unclear cause. If the members declare different budgets, the least holds."""
+        budgets = (unclear_budget.declared_on(pod) for pod in current)
+        return await unclear.settle(
+            self._context,
+            cause,
+            current,
+            owner=owner,
+            steps=[pod.metadata.annotations[names.ARGO_NODE_NAME] for pod in current],
+            declared=min((each for each in budgets if each is not None), default=None),
+        )
 
     def _has_failed(self, pod: Pod) -> bool:
         return self._first_cause.of_member(pod) is not None

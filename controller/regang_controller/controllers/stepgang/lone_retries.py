@@ -5,6 +5,7 @@ import asyncio
 from regang.api import names, resources
 from regang.argo import error_status
 from regang.argo.workflow import Workflow
+from regang.groups import silent_nodes
 from regang.groups.step_members import step_of
 from regang.kube.meta import Owner
 from regang.kube.pods import Pod
@@ -45,7 +46,7 @@ class LoneRetries:
 
     async def replacements(self, namespace: str, owner: Owner, failed: list[Pod]) -> int:
         """Predicts how many of the failed members Argo may retry alone, seconds before it does."""
-        retriable = [pod for pod in failed if step_of(pod)[1] is not None]
+        retriable = [p for p in failed if step_of(p)[1] is not None and not self._is_stranded(p)]
         path = resources.WORKFLOWS.path(namespace, owner.name)
         workflow = await self._client.find(path, Workflow) if retriable else None
         if workflow is None:
@@ -58,6 +59,11 @@ class LoneRetries:
         return sum(
             workflow_failures.may_be_retried(workflow, p, self._is_error(p)) for p in candidates
         )
+
+    def _is_stranded(self, pod: Pod) -> bool:
+        """Returns whether the member was evicted from a silent node, so its peers end first."""
+        node = self._context.nodes.get("", pod.spec.node_name)
+        return silent_nodes.was_evicted(pod) and silent_nodes.is_silent(node) and not pod.finished
 
     def _is_error(self, pod: Pod) -> bool:
         """Returns whether Argo may yet read the member's failure as Error."""
