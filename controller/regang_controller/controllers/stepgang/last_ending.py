@@ -23,6 +23,8 @@ class Ending(NamedTuple):
     cause: Cause
     attempts: dict[str, int]
     """Each of those members' own attempt, by its step."""
+    pods: frozenset[str]
+    """The names of those members' pods."""
     is_rerun: bool
 
     def covers(self, pod: Pod) -> bool:
@@ -30,6 +32,9 @@ class Ending(NamedTuple):
         name, attempt = step_of(pod)
         if name in self.attempts:
             follows = (attempt or 0) > self.attempts[name]
+        elif (stopped_for := causes.provisional([pod])) and stopped_for.pod in self.pods:
+            # It was stopped with them, and the cause has yet to be stored on it.
+            follows = False
         else:
             # Its predecessor may have been deleted, and the stored cause with it.
             created = pod.metadata.creation_timestamp
@@ -49,7 +54,8 @@ def last_ending(members: Iterable[Pod]) -> Ending | None:
         return None
     cause, pods = max(stored, key=lambda each: (_newest(each[1]), each[0].at))
     attempts = dict(sorted((name, attempt or 0) for name, attempt in map(step_of, pods)))
-    return Ending(cause, attempts, all(held.reason(pod) == held.Reason.RERUN for pod in pods))
+    is_rerun = all(held.reason(pod) == held.Reason.RERUN for pod in pods)
+    return Ending(cause, attempts, frozenset(pod.metadata.name for pod in pods), is_rerun)
 
 
 def _newest(pods: list[Pod]) -> str:
