@@ -14,6 +14,7 @@ from regang.kube.pods import Pod
 from regang_controller.context import LeaderContext
 from regang_controller.controllers.failure.attribution import NodeAttribution
 from regang_controller.controllers.failure.controller import FailureReconciler
+from regang_controller.controllers.failure.unclear_failures import UnclearFailures
 from regang_controller.controllers.members.first_cause import FirstCause
 from regang_controller.services import classifier as module
 from regang_controller.services.retry_predictor import RetryPredictor
@@ -49,7 +50,13 @@ def test_a_rejected_pod_is_classified_once_by_the_webhook_and_every_controller(c
         raw["spec"]["containers"][0]["env"] = [{"name": "ARGO_TEMPLATE", "value": template}]
         with context.pods.subscribe(attribution.on_pod):
             task = asyncio.create_task(
-                FailureReconciler(leader, predictor, attribution, health).run()
+                FailureReconciler(
+                    leader,
+                    predictor,
+                    attribution,
+                    health,
+                    UnclearFailures(context, attribution, health),
+                ).run()
             )
             cluster.add("pods", raw | {"status": {"phase": "Pending"}})
             cluster.change("pods", "pod", {"spec": {"nodeName": "node"}})
