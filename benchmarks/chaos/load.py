@@ -66,6 +66,11 @@ class Load:
         self._judged: deque[tuple[float, str]] = deque()
         self.unsettled: set[str] = set()
 
+    @property
+    def running(self) -> set[str]:
+        """The workflows that have not ended."""
+        return self.unsettled - self._ended_at.keys()
+
     def see(self, workflow: Object, exists: bool) -> None:
         if workflow["metadata"]["name"] in self.unsettled:
             self.workflows[workflow["metadata"]["name"]] = workflow
@@ -84,8 +89,7 @@ class Load:
         while self._judged and (self._idle() or time.monotonic() > self._judged[0][0] + _KEPT_FOR):
             self._stage.api.delete("Workflow", self._judged.popleft()[1])
         for kind, wanted in self.at_once.items():
-            running = self.unsettled - self._ended_at.keys()
-            if sum(name.startswith(f"{kind}-") for name in running) < wanted:
+            if sum(name.startswith(f"{kind}-") for name in self.running) < wanted:
                 self.submit(kind)
 
     def _idle(self) -> bool:

@@ -13,7 +13,14 @@ _BY_NAME = {mutation.name: mutation for mutation in MUTATIONS}
 
 
 def breaches(mutation: Mutation, *, mutate: bool) -> list[str]:
-    plan = Plan(mutation.seconds, 1, mutation.faults, mutation.at_once, _PATIENCE, mutation.breaks)
+    plan = Plan(
+        seconds=mutation.seconds,
+        faults=mutation.faults,
+        at_once=mutation.at_once,
+        patience=_PATIENCE,
+        until_broken=mutation.breaks,
+        queued=mutation.queued,
+    )
     with Sandbox() as sandbox:
         if mutate:
             # The replicas run there, and `python -m` looks in the working directory first.

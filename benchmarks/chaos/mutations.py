@@ -20,6 +20,8 @@ class Mutation:
     edits: dict[str, str]
     """Text that stands in the file once, and what takes its place."""
     seconds: float = 5
+    queued: int = 0
+    """How many ordinary pods wait. Most bugs show soonest on a cluster that has room."""
 
     def copy_to(self, folder: Path) -> None:
         copy = shutil.copytree(SOURCE, folder / SOURCE.name, ignore=lambda *_: ["__pycache__"])

@@ -13,5 +13,6 @@ class Promise(StrEnum):
     FENCED = "a deposed leader binds nothing"
     WHOLE = "no gang stays half-bound"
     TIDY = "no pod, Service or taint is left behind"
+    NO_HOLD = "no hold is left behind"
     TAKEOVER = "a new leader takes over"
     ENDS = "every workflow ends"

@@ -22,6 +22,14 @@ REJECTED_IN_OUTAGE = "rejections while both replicas were down"
 
 _AMBUSHES = 20
 _AMBUSH_SECONDS = 15
+# Only a pod of higher priority can take room that is reserved.
+_RIVALS_CLASS = {
+    "apiVersion": "scheduling.k8s.io/v1",
+    "kind": "PriorityClass",
+    "metadata": {"name": "rival"},
+    "value": 1,
+    "preemptionPolicy": "Never",
+}
 
 
 class ReplicaFaults:
@@ -115,6 +123,7 @@ class ReplicaFaults:
     def race(self) -> Steps:
         """kube-scheduler fills a node after regang has chosen it, and before its bind arrives."""
         form, before = next(self._race_in), self._ledger.counts[LOST_RACES]
+        self._stage.api.apply(_RIVALS_CLASS)
         while self._ledger.counts[LOST_RACES] == before:
             yield from self._steady()
             node = yield from self._between_two_binds(form)
@@ -182,5 +191,9 @@ class ReplicaFaults:
 
 def _rival(node: str, gpus: int) -> Object:
     container = {"name": "main", "image": "rival", "resources": {"limits": {GPU: gpus}}}
-    spec = {"containers": [container], "nodeSelector": {"kubernetes.io/hostname": node}}
+    spec = {
+        "containers": [container],
+        "nodeSelector": {"kubernetes.io/hostname": node},
+        "priorityClassName": "rival",
+    }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "rival-"}, "spec": spec}

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.chaos.batch_queue import BatchQueue
+from benchmarks.chaos.holds import Holds
 from benchmarks.chaos.ledger import Ledger
 from benchmarks.chaos.load import AT_ONCE, Load
 from benchmarks.chaos.node_faults import NodeFaults
@@ -31,11 +33,14 @@ from regang_sandbox.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-_SHORT_QUARANTINES = {
+_SHORT_WAITS = {
     "apiVersion": names.API_VERSION,
     "kind": "ClusterRetryPolicy",
     "metadata": {"name": names.POLICY},
-    "spec": {"quarantine": {"durations": ["10s"], "suspectFor": "10s", "maxPercent": 100}},
+    "spec": {
+        "quarantine": {"durations": ["10s"], "suspectFor": "10s", "maxPercent": 100},
+        "reservations": {"after": "1s"},
+    },
 }
 _SAMPLE_EVERY = 1
 
@@ -51,6 +56,8 @@ class Plan:
     patience: float = 180
     """How many seconds count as never."""
     until_broken: Promise | None = None
+    queued: int = 4
+    """How many ordinary pods wait for kube-scheduler at all times."""
 
 
 @dataclass
@@ -77,6 +84,8 @@ class Run:
         self._ledger = ledger = Ledger(sandbox.simulator, plan.patience)
         self._training = Training(sandbox.simulator)
         self._load = Load(stage, ledger, plan.seed, plan.at_once)
+        self._queue = BatchQueue(stage, ledger.counts, plan.queued)
+        self._holds = Holds(sandbox.api, ledger)
         self._proxy = proxy = Proxy(sandbox.control_plane, replicas=2, seed=plan.seed)
         self._replicas = ReplicaFaults(stage, proxy, self._load, ledger, self._dice("forms"))
         ledger.broken[Promise.FENCED] = proxy.deposed_writes
@@ -96,7 +105,8 @@ class Run:
             wire = WireFaults(self._stage, self._proxy)
             stack.callback(sandbox.regang.kill)
             self._start_regang(wire)
-            stack.enter_context(sandbox.watching("Pod", self._ledger.see_pod, namespace))
+            stack.enter_context(sandbox.watching("Pod", self._see_pod, namespace))
+            stack.enter_context(sandbox.watching("Pod", self._holds.see_pod, names.NAMESPACE))
             stack.enter_context(sandbox.watching("Service", self._ledger.see_service, namespace))
             stack.enter_context(sandbox.watching("Workflow", self._load.see, namespace))
             nodes = NodeFaults(self._stage, self._ledger, self._training, self._dice("victims"))
@@ -115,18 +125,22 @@ class Run:
         folder.mkdir(parents=True, exist_ok=True)
         for process in self._sandbox.supervisor.processes:
             shutil.copy(process.log, folder)
-        kinds = "workflows,gangs,pods,services,nodes,events"
+        kinds = "workflows,gangs,pods,jobs,services,nodes,events"
         (folder / "cluster.yaml").write_text(self._sandbox.kubectl("get", kinds, "-A", "-oyaml"))
 
     def _start_regang(self, wire: WireFaults) -> None:
         sandbox = self._sandbox
-        sandbox.api.create(_SHORT_QUARANTINES)
+        sandbox.api.create(_SHORT_WAITS)
         sandbox.regang.start(2, kubeconfigs=self._proxy.kubeconfigs(wire.token_file), wait=False)
         self._stage.add_namespace(self._stage.namespace)
         self._stage.enable_plugin()
         self._stage.pods.on_start(self._starting)
         sandbox.simulator.stop_seconds = 3
         sandbox.regang.wait_armed()
+
+    def _see_pod(self, pod: Object, exists: bool) -> None:
+        self._ledger.see_pod(pod, exists)
+        self._queue.see_pod(pod, exists)
 
     def _starting(self, pod: Object) -> outcomes.Outcome | str | None:
         if not workflow_of(pod):
@@ -142,6 +156,8 @@ class Run:
         """Steps the tracks in turn until all have ended, tending the load meanwhile."""
         for _ in itertools.zip_longest(*tracks):
             self._load.tick()
+            self._queue.tick()
+            self._holds.patrol(self._load.running)
             self._sandbox.background.call(self._ledger.patrol)
             self._sandbox.background.call(self._training.advance)
             self.report.longest_half_bound = self._ledger.longest_half_bound
@@ -197,8 +213,10 @@ class Run:
             for workflow in list(self._load.workflows.values()):
                 self._sandbox.background.call(partial(self._ledger.judge, workflow))
             return
-        yield from pause(patience, lambda: not self._leftovers())
+        self._queue.close()
+        yield from pause(patience, lambda: not (self._leftovers() or self._holds.leftovers()))
         broken[Promise.TIDY] += self._leftovers()
+        broken[Promise.NO_HOLD] += self._holds.leftovers()
 
     def _leftovers(self) -> list[str]:
         api = self._stage.api

@@ -2,6 +2,8 @@
 
 import pytest
 
+from benchmarks.chaos.batch_queue import TURNED_AWAY
+from benchmarks.chaos.holds import RESERVED
 from benchmarks.chaos.ledger import CRASHED, LOST_RACES, SAVED
 from benchmarks.chaos.mutations import MUTATIONS
 from benchmarks.chaos.promises import Promise
@@ -37,7 +39,7 @@ def test_every_fault_was_played_and_felt(report):
     assert report.faults.keys() == FAULTS
     assert report.injected.keys() == {"401", "410", "429", "500", "lost reply"}
     assert report.counts[REJECTED_IN_OUTAGE] == 1
-    for felt in (LOST_RACES, CRASHED, SAVED):
+    for felt in (LOST_RACES, CRASHED, SAVED, TURNED_AWAY, *RESERVED.values()):
         assert report.counts[felt] >= 1, felt
     for kind in ("step", "steps", "plugin"):
         assert report.counts[f"workflows of the kind {kind}"] >= 2

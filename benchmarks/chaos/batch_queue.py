@@ -1,0 +1,66 @@
+"""Keeps the cluster full, with a queue of ordinary pods at the workflows' own priority."""
+
+import itertools
+from collections import Counter
+
+from regang_sandbox.api import Object
+from regang_sandbox.nodes.fleet import GPU
+from regang_sandbox.nodes.statuses import is_terminal
+from regang_sandbox.workspace import Workspace
+
+TURNED_AWAY = "ordinary pods that found the cluster full"
+
+_LABEL = "batch"
+# As large as a lone step, which kube-scheduler would starve behind smaller pods.
+_GPUS = 4
+_SECONDS = (5, 7, 11)
+
+
+class BatchQueue:
+    """Creates pods for kube-scheduler. A Job would not do, since it backs off after failures."""
+
+    def __init__(self, stage: Workspace, counts: Counter[str], length: int) -> None:
+        self._api, self._counts, self._length = stage.api, counts, length
+        self._numbers = itertools.count()
+        self._waiting: dict[str, bool] = {}
+        """Whether kube-scheduler has turned it away, by pod."""
+        self._ended: set[str] = set()
+
+    def see_pod(self, pod: Object, exists: bool) -> None:
+        """Takes in a change to any pod. It runs on the sandbox's background loop."""
+        name = pod["metadata"]["name"]
+        if _LABEL not in pod["metadata"].get("labels", {}):
+            return
+        if "nodeName" in pod["spec"] or not exists:
+            self._counts[TURNED_AWAY] += self._waiting.pop(name, False)
+        elif pod["status"].get("conditions"):
+            self._waiting[name] = True
+        if exists and is_terminal(pod["status"]):
+            self._ended.add(name)
+
+    def tick(self) -> None:
+        """Deletes the pods that have ended, and adds pods until enough are waiting."""
+        while self._ended:
+            self._api.delete("Pod", self._ended.pop())
+        for _ in range(self._length - len(self._waiting)):
+            pod = _pod(next(self._numbers))
+            self._waiting[pod["metadata"]["name"]] = False
+            self._api.create(pod)
+
+    def close(self) -> None:
+        """Deletes all of its pods, and adds no more."""
+        self._length = 0
+        for pod in self._api.list("Pod", labels=_LABEL):
+            self._api.delete("Pod", pod["metadata"]["name"], grace=0)
+
+
+def _pod(number: int) -> Object:
+    container = {
+        "name": "main",
+        "image": "batch",
+        "command": ["sleep", str(_SECONDS[number % len(_SECONDS)])],
+        "resources": {"limits": {GPU: _GPUS}},
+    }
+    metadata = {"name": f"batch-{number}", "labels": {_LABEL: "true"}}
+    spec = {"restartPolicy": "Never", "containers": [container]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
