@@ -4,11 +4,15 @@ import time
 from collections import Counter, defaultdict
 
 from benchmarks.chaos.programs import (
+    HANGS,
     attempt_of,
     crashed_on_a_peer,
+    habit_of,
+    has_stalled,
     is_member,
     kind_of,
     running,
+    timed_out,
     was_cut_short,
     workflow_of,
 )
@@ -27,6 +31,8 @@ GPUS_PER_NODE = 8
 LOST_RACES = "races that regang lost to kube-scheduler"
 SAVED = "pods that saved and exited 0 in a drain"
 CRASHED = "members that crashed on a dead node's peer"
+RETRIED_HANGS = "hangs that were retried"
+RETRIED_TIMEOUTS = "bare timeouts that were retried"
 
 
 def was_lost(pod: Object) -> bool:
@@ -46,6 +52,16 @@ def was_disturbed(pod: Object) -> bool:
 
 def gpus_of(pod: Object) -> int:
     return admission.requests(pod["spec"])[GPU]
+
+
+def _promise_of_a_retry(attempt: list[Object]) -> Promise:
+    """Returns the promise under which this attempt should have been retried."""
+    signs = {
+        Promise.OUTLIVES_A_NODE: crashed_on_a_peer,
+        Promise.OUTLIVES_A_HANG: has_stalled,
+        Promise.OUTLIVES_A_TIMEOUT: timed_out,
+    }
+    return next((each for each in signs if any(map(signs[each], attempt))), Promise.RETRIED)
 
 
 class Ledger:
@@ -128,8 +144,12 @@ class Ledger:
         for attempt in () if agent_lost else earlier:
             if any(map(hit_its_bug, attempt)) and not any(map(was_disturbed, attempt)):
                 self.broken[Promise.NOT_RERUN].append(attempt_of(attempt[0]))
+        self.counts[RETRIED_HANGS] += sum(any(map(has_stalled, each)) for each in earlier)
+        self.counts[RETRIED_TIMEOUTS] += sum(all(map(timed_out, each)) for each in earlier)
         if not has_ended(workflow):
             self.broken[Promise.ENDS].append(name)
+            if habit_of(name) == HANGS and not any(map(has_stalled, pods)):
+                self.broken[Promise.OUTLIVES_A_HANG].append(f"{name} was never found to hang")
         elif status["phase"] == "Succeeded":
             self._judge_success(name, last)
         elif any(map(hit_its_bug, last)):
@@ -138,8 +158,7 @@ class Ledger:
             self.counts["workflows lost mid-run while no replica answered"] += 1
         else:
             breach = f"{name} ended {status['phase']}: {status.get('message')}"
-            lost_a_node = any(map(crashed_on_a_peer, last))
-            self.broken[Promise.OUTLIVES_A_NODE if lost_a_node else Promise.RETRIED].append(breach)
+            self.broken[_promise_of_a_retry(last)].append(breach)
 
     def _judge_success(self, name: str, attempt: list[Object]) -> None:
         # Argo may create a deleted pod again under its name, within one attempt.
@@ -155,8 +174,9 @@ class Ledger:
 
     def _ended_unguarded(self, pod: Object) -> bool:
         """Only a rejection waits for the webhook. A plugin gang has no need of it."""
-        disturbed = was_disturbed(pod) and not was_rejected(pod) and kind_of(pod) != "plugin"
-        return disturbed and pod["metadata"]["uid"] in self._unguarded
+        lost = was_disturbed(pod) or has_stalled(pod) or timed_out(pod)
+        needs_webhook = lost and not was_rejected(pod) and kind_of(pod) != "plugin"
+        return needs_webhook and pod["metadata"]["uid"] in self._unguarded
 
     def _time_half_bound(self) -> None:
         bound: dict[str, set[bool]] = defaultdict(set)

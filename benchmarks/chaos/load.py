@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from hera.workflows import Resources, RetryPolicy, RetryStrategy, Workflow
 
 from benchmarks.chaos.ledger import Ledger
-from benchmarks.chaos.programs import GANG_SIZE
+from benchmarks.chaos.programs import GANG_SIZE, HANGS, TIMES_OUT, habit_of
 from benchmarks.chaos.promises import Promise
 from benchmarks.fleet_workflows import one_step
 from regang.hera import Gang, gang
@@ -18,6 +18,7 @@ from regang_sandbox.workspace import Workspace, has_ended
 
 AT_ONCE = {"step": 5, "steps": 2, "plugin": 2}
 _RETRIES = "30"
+_STALL_TIMEOUT = 3
 _HABITS = ("saves", "bug", "ok", "saves")
 # Argo goes on running a workflow that was deleted while its watch was down.
 _KEPT_FOR = 90
@@ -38,6 +39,11 @@ def gang_workflow(name: str) -> Object:
         "resources": Resources(gpus=4),
         "retry_strategy": RetryStrategy(retry_policy=RetryPolicy.on_error, limit=_RETRIES),
     }
+    if habit_of(name) == HANGS:
+        shared["stall_timeout"] = _STALL_TIMEOUT
+    elif habit_of(name) not in (TIMES_OUT, "bug"):
+        # A retry of an unclear failure would hide a lost node that regang had failed to see.
+        shared["unclear_retries"] = 0
 
     with Workflow(name=name, entrypoint="train") as workflow:
         if name.startswith("plugin"):
@@ -50,7 +56,7 @@ def gang_workflow(name: str) -> Object:
 def _names(kind: str, seed: int) -> Iterator[str]:
     dice = random.Random(f"{seed} {kind}")
     for number in itertools.count():
-        yield f"{kind}-{number}-{dice.randint(4, 8)}-{_HABITS[number % len(_HABITS)]}"
+        yield f"{kind}-{number}-{dice.randint(4, 8)}"
 
 
 class Load:
@@ -62,6 +68,7 @@ class Load:
         self._stage = stage
         self._ledger = ledger
         self._names = {kind: _names(kind, seed) for kind in AT_ONCE}
+        self._habits = {kind: itertools.cycle(_HABITS) for kind in AT_ONCE}
         self._ended_at: dict[str, float] = {}
         self._judged: deque[tuple[float, str]] = deque()
         self.unsettled: set[str] = set()
@@ -75,8 +82,9 @@ class Load:
         if workflow["metadata"]["name"] in self.unsettled:
             self.workflows[workflow["metadata"]["name"]] = workflow
 
-    def submit(self, kind: str) -> str:
-        name = next(self._names[kind])
+    def submit(self, kind: str, habit: str = "") -> str:
+        """Starts the next workflow of that kind. Without a habit, it takes the next in turn."""
+        name = f"{next(self._names[kind])}-{habit or next(self._habits[kind])}"
         self.unsettled.add(name)
         self.workflows[name] = _step(name) if kind == "step" else gang_workflow(name)
         return self._stage.submit(self.workflows[name])

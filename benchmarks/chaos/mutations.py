@@ -59,6 +59,14 @@ MUTATIONS = (
         {"causes.final_at(cause, unheard)": "0"},
     ),
     Mutation(
+        "silence-is-no-stall",
+        Promise.OUTLIVES_A_HANG,
+        ("gang_hangs",),
+        {},
+        "controllers/stall/controller.py",
+        {"if has_stalled:": "if False:"},
+    ),
+    Mutation(
         "exit-0-is-success",
         Promise.WORK_DONE,
         ("saver_is_drained",),

@@ -14,11 +14,18 @@ from regang_sandbox.nodes.simulator import Simulator
 from regang_sandbox.nodes.worker import Worker
 
 GANG_SIZE = 3
+# A workflow's name ends in its habit. A gang with one of these two fails in that way once.
+HANGS, TIMES_OUT = "hangs", "timeout"
 _BUG_AFTER = 2
 _CRASH_AFTER = 1
 # The termination message of a program that has done all of its work.
 _FINISHED = "finished"
 _PEER_LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer"
+_TIMED_OUT = (
+    "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7, OpType=ALLREDUCE, "
+    "Timeout(ms)=600000) ran for 600021 milliseconds before timing out."
+)
+_TIMEOUT = Exit(134, log=f"{_TIMED_OUT}\n", message=_TIMED_OUT)
 
 
 def workflow_of(pod: Object) -> str:
@@ -27,6 +34,10 @@ def workflow_of(pod: Object) -> str:
 
 def kind_of(pod: Object) -> str:
     return workflow_of(pod).partition("-")[0]
+
+
+def habit_of(workflow: str) -> str:
+    return workflow.rpartition("-")[2]
 
 
 def is_member(pod: Object) -> bool:
@@ -47,7 +58,7 @@ def _course(pod: Object) -> tuple[int, bool]:
 
 
 def saves_on_sigterm(pod: Object) -> bool:
-    return workflow_of(pod).endswith("-saves")
+    return habit_of(workflow_of(pod)) == "saves"
 
 
 def script_for(pod: Object) -> str:
@@ -67,6 +78,15 @@ def crashed_on_a_peer(pod: Object) -> bool:
     return _end_of_main(pod).get("message") == _PEER_LOST
 
 
+def timed_out(pod: Object) -> bool:
+    return _end_of_main(pod).get("message") == _TIMED_OUT
+
+
+def has_stalled(pod: Object) -> bool:
+    """Returns whether regang has recorded its gang's stall on this pod."""
+    return any(each["type"] == names.STALLED for each in pod["status"].get("conditions", ()))
+
+
 def _end_of_main(pod: Object) -> Object:
     mains = (each for each in pod["status"].get("containerStatuses", ()) if each["name"] == "main")
     return next((each["state"].get("terminated", {}) for each in mains), {})
@@ -84,7 +104,7 @@ class Training:
     """A gang works once it is whole.
 
     Its survivors crash a second after a node has lost power. After any other loss they hang until
-    someone stops them.
+    someone stops them. A second after rank 1 has hit its bug, rank 0 times out.
     """
 
     def __init__(self, simulator: Simulator) -> None:
@@ -92,11 +112,21 @@ class Training:
         self._whole_since: dict[str, float] = {}
         self._done: set[str] = set()
         self._crash_at: dict[str, float] = {}
+        self._cured: set[str] = set()
+        """The workflows that have had their one hang or timeout."""
+        self._stuck: set[str] = set()
+        self._bug_at: dict[str, float] = {}
+
+    def see_pod(self, pod: Object) -> None:
+        """Notes a stall. Until then every attempt hangs, in case another fault ends the first."""
+        if has_stalled(pod):
+            self._cured.add(workflow_of(pod))
 
     def at_work(self) -> list[Object]:
         """Returns the members of the gangs that are whole."""
         pods = (worker.pod for worker in running(self._simulator))
-        return [pod for pod in pods if attempt_of(pod) in self._whole_since.keys() - self._done]
+        working = self._whole_since.keys() - self._done - self._stuck
+        return [pod for pod in pods if attempt_of(pod) in working]
 
     def lose_power(self, node: str) -> None:
         """Tells the gangs that are at work on the node that it is about to die."""
@@ -113,15 +143,39 @@ class Training:
         whole = (gang for gang, members in gangs.items() if len(members) == GANG_SIZE)
         self._whole_since = {gang: before.get(gang, now) for gang in whole}
         for gang, members in gangs.items():
-            seconds, buggy = _course(members[0].pod)
             if now >= self._crash_at.get(gang, math.inf):
                 del self._crash_at[gang]
                 for member in members:
                     member.end(Exit(1, log=f"{_PEER_LOST}\n", message=_PEER_LOST))
             # Argo may run a member again whose node went before it could report its end.
-            elif gang in self._done or now >= self._whole_since.get(gang, now) + seconds:
-                self._done.add(gang)
+            elif gang in self._done:
                 for member in members:
-                    rank = variables(member.pod["spec"]["containers"][-1]).get("REGANG_RANK", "1")
-                    if not buggy or rank == "1":
-                        member.end(Exit(BUG) if buggy else Exit(message=_FINISHED))
+                    self._finish(member, now)
+            elif gang in self._whole_since and gang not in self._stuck:
+                self._work(gang, members, now - self._whole_since[gang])
+
+    def _work(self, gang: str, members: list[Worker], elapsed: float) -> None:
+        for member in members:
+            member.outputs["main"].write("step\n")
+        workflow = workflow_of(members[0].pod)
+        habit = "" if workflow in self._cured else habit_of(workflow)
+        if habit == HANGS:
+            self._stuck.add(gang)
+        elif habit == TIMES_OUT and elapsed >= _BUG_AFTER:
+            self._cured.add(workflow)
+            self._stuck.add(gang)
+            for member in members:
+                member.end(_TIMEOUT)
+        elif elapsed >= _course(members[0].pod)[0]:
+            self._done.add(gang)
+
+    def _finish(self, member: Worker, now: float) -> None:
+        _, buggy = _course(member.pod)
+        rank = variables(member.pod["spec"]["containers"][-1]).get("REGANG_RANK", "1")
+        if not buggy:
+            member.end(Exit(message=_FINISHED))
+        elif rank == "1":
+            member.end(Exit(BUG))
+            self._bug_at.setdefault(attempt_of(member.pod), now)
+        elif rank == "0" and now >= self._bug_at.get(attempt_of(member.pod), now) + _CRASH_AFTER:
+            member.end(_TIMEOUT)

@@ -6,6 +6,8 @@ from enum import StrEnum
 class Promise(StrEnum):
     RETRIED = "every rejection is retried"
     OUTLIVES_A_NODE = "a gang that lost a node is retried"
+    OUTLIVES_A_HANG = "a gang that hangs is stopped and retried"
+    OUTLIVES_A_TIMEOUT = "a bare collective timeout is retried"
     WORK_DONE = "no workflow succeeds on work that was cut short"
     NOT_RERUN = "no user's failure is retried"
     ONE_AT_A_TIME = "no two attempts run at once"

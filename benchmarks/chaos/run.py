@@ -19,6 +19,7 @@ from benchmarks.chaos.holds import Holds
 from benchmarks.chaos.ledger import Ledger
 from benchmarks.chaos.load import AT_ONCE, Load
 from benchmarks.chaos.node_faults import NodeFaults
+from benchmarks.chaos.program_faults import ProgramFaults
 from benchmarks.chaos.programs import Training, script_for, workflow_of
 from benchmarks.chaos.promises import Promise
 from benchmarks.chaos.proxy import Proxy
@@ -110,11 +111,13 @@ class Run:
             stack.enter_context(sandbox.watching("Service", self._ledger.see_service, namespace))
             stack.enter_context(sandbox.watching("Workflow", self._load.see, namespace))
             nodes = NodeFaults(self._stage, self._ledger, self._training, self._dice("victims"))
+            programs = ProgramFaults(self._load, self._plan.patience)
             self._began = time.monotonic()
             self._drive(
                 self._replica_faults(),
                 self._meanwhile("wire", wire.deck, gap=20),
                 self._meanwhile("nodes", nodes.deck, gap=3),
+                self._meanwhile("programs", programs.deck, gap=20),
                 self._sample_memory(),
             )
             self._load.at_once = {}
@@ -140,6 +143,7 @@ class Run:
 
     def _see_pod(self, pod: Object, exists: bool) -> None:
         self._ledger.see_pod(pod, exists)
+        self._training.see_pod(pod)
         self._queue.see_pod(pod, exists)
 
     def _starting(self, pod: Object) -> outcomes.Outcome | str | None:

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.chaos.batch_queue import TURNED_AWAY
 from benchmarks.chaos.holds import RESERVED
-from benchmarks.chaos.ledger import CRASHED, LOST_RACES, SAVED
+from benchmarks.chaos.ledger import CRASHED, LOST_RACES, RETRIED_HANGS, RETRIED_TIMEOUTS, SAVED
 from benchmarks.chaos.mutations import MUTATIONS
 from benchmarks.chaos.promises import Promise
 from benchmarks.chaos.replica_faults import REJECTED_IN_OUTAGE
@@ -16,6 +16,7 @@ FAULTS = {
     *("error_storm", "expired_watches", "new_token", "new_certificate"),
     *("node_unhealthy", "node_black_hole", "node_rebooted", "node_shut_down", "node_dead"),
     *("node_drained", "node_deleted", "gang_loses_a_node", "saver_is_drained"),
+    *("gang_hangs", "collective_times_out"),
 }
 
 
@@ -41,6 +42,8 @@ def test_every_fault_was_played_and_felt(report):
     assert report.counts[REJECTED_IN_OUTAGE] == 1
     for felt in (LOST_RACES, CRASHED, SAVED, TURNED_AWAY, *RESERVED.values()):
         assert report.counts[felt] >= 1, felt
+    assert report.counts[RETRIED_HANGS] >= 1
+    assert report.counts[RETRIED_TIMEOUTS] >= 1
     for kind in ("step", "steps", "plugin"):
         assert report.counts[f"workflows of the kind {kind}"] >= 2
     assert report.counts["workflows that their own bug failed"] >= 1
