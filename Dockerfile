@@ -1,8 +1,8 @@
-FROM python:3.13-slim AS build
+FROM python:3.14-slim AS build
 COPY . /source
 RUN python -m venv /opt/regang && /opt/regang/bin/pip install --no-cache-dir /source
 
-FROM python:3.13-slim
+FROM python:3.14-slim
 COPY --from=build /opt/regang /opt/regang
 # Placement is too small a job for BLAS threads, which would only take memory.
 ENV PATH=/opt/regang/bin:$PATH OPENBLAS_NUM_THREADS=1

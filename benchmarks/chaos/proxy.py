@@ -103,7 +103,7 @@ class Proxy:
     async def _handle(self, replica: int, request: web.BaseRequest) -> web.StreamResponse:
         try:
             body = await request.read()
-        except (aiohttp.ClientError, ConnectionError):
+        except aiohttp.ClientError, ConnectionError:
             return web.Response(status=400)
         self._note_write(replica, request)
         if request.headers.get("Authorization", "").removeprefix("Bearer ") in self.retired_tokens:

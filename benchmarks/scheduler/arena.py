@@ -65,7 +65,7 @@ class Arena:
         asyncio.run(load())
 
     @asynccontextmanager
-    async def watching(self, session: aiohttp.ClientSession) -> AsyncIterator["Bindings"]:
+    async def watching(self, session: aiohttp.ClientSession) -> AsyncIterator[Bindings]:
         """Pods that are bound from now on."""
         api = self.sandbox.api
         path = api.path("Pod", namespace=NAMESPACE)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import httpx
 import msgspec
@@ -14,7 +14,6 @@ from regang.kube.retrying import retry_transient
 if TYPE_CHECKING:
     from regang.kube.credentials import Credentials
 
-T = TypeVar("T")
 
 _WATCH_SECONDS = 60
 # A call makes several requests, and Argo gives up on it after 30 s.
@@ -36,7 +35,7 @@ class Api:
         if self._connection:
             await self._connection[1].aclose()
 
-    async def find(self, path: str, into: type[T]) -> T | None:
+    async def find[T](self, path: str, into: type[T]) -> T | None:
         """Gets an object, or returns None if it does not exist."""
         try:
             return msgspec.json.decode(await self._request("GET", path), type=into)
@@ -103,7 +102,7 @@ class Api:
         except httpx.HTTPError as error:
             raise ApiError(0, f"no answer from {credentials.server}: {error!r}") from error
 
-    def _connect(self) -> tuple["Credentials", httpx.AsyncClient]:
+    def _connect(self) -> tuple[Credentials, httpx.AsyncClient]:
         from regang.kube import credentials
 
         try:

@@ -58,6 +58,6 @@ def _as_json(text: str) -> str:
     """Quotes a result that is not JSON, since Argo would fail a loop that gathers it."""
     try:
         msgspec.json.decode(text, type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return msgspec.json.encode(text).decode()
     return text

@@ -22,7 +22,7 @@ class Progress(NamedTuple):
     message: str = "waiting for regang's controller"
 
     @classmethod
-    def of(cls, stored: StoredGang) -> "Progress":
+    def of(cls, stored: StoredGang) -> Progress:
         status = stored.read_status()
         return cls(status.phase, status.message) if stored.status else cls()
 

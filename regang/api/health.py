@@ -96,7 +96,7 @@ def read(node: Node) -> Record:
         record = _decoder.decode(stored)
         stamps = (record.until, *times_of_entries(record))
         plausible = all(epoch(stamp) >= 0 for stamp in stamps if stamp is not None)
-    except (msgspec.DecodeError, ValueError):
+    except msgspec.DecodeError, ValueError:
         return HEALTHY
     return record if plausible else HEALTHY
 

@@ -42,7 +42,7 @@ class _Spec(_Part):
     active_deadline_seconds: int = Field(default=1, ge=1, le=86400)
 
     @model_validator(mode="after")
-    def _leaves_placing_to_us(self) -> "_Spec":
+    def _leaves_placing_to_us(self) -> _Spec:
         if given := [field for field in _SET_BY_REGANG if field in (self.model_extra or {})]:
             raise ValueError(f"remove {', '.join(given)}; regang decides where a probe runs")
         return self

@@ -3,18 +3,15 @@
 import base64
 import gzip
 import zlib
-from typing import TypeVar
 
 import msgspec
-
-N = TypeVar("N")
 
 _GZIP = 31
 # A Workflow's author can write its status, and 1 MiB of gzip can hold a gigabyte of text.
 MAX_BYTES = 64 << 20
 
 
-def unpack_nodes(compressed: str, node: type[N], limit: int = MAX_BYTES) -> dict[str, N]:
+def unpack_nodes[N](compressed: str, node: type[N], limit: int = MAX_BYTES) -> dict[str, N]:
     """Returns the nodes by id.
 
     Raises ValueError if they are damaged, take more than `limit` bytes, or use the zstd or Brotli

@@ -54,7 +54,7 @@ def holds(expression: str, variables: Mapping[str, str]) -> bool | None:
     spelled = _TOKEN.sub(lambda token: _SPELLINGS.get(token[0], token[0]), expression)
     try:
         return _truth(ast.parse(spelled.strip(), mode="eval").body, variables)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         return None
 
 
@@ -68,7 +68,7 @@ def _truth(node: ast.expr, variables: Mapping[str, str]) -> bool | None:
         return None if inner is None else not inner
     try:
         value = _value(node, variables)
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return None
     return value if isinstance(value, bool) else None
 

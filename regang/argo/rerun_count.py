@@ -23,7 +23,7 @@ class Reruns(msgspec.Struct):
     """By the number that ends Argo's node id."""
 
     @classmethod
-    def of(cls, workflow: Meta, run: str) -> "Reruns":
+    def of(cls, workflow: Meta, run: str) -> Reruns:
         try:
             stored = msgspec.json.decode(workflow.annotations.get(names.RERUNS, ""), type=cls)
         except msgspec.DecodeError:

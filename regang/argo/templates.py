@@ -60,7 +60,7 @@ class Call(PartialStruct):
 
     template: str = ""
     template_ref: Reference | None = None
-    inline: "Template | None" = None
+    inline: Template | None = None
 
 
 class ContinueOn(PartialStruct):

@@ -61,7 +61,7 @@ def audit(target: Target, filenames: Sequence[str], most_logs: int, output: str 
 
 
 async def _read(
-    client: "Client", namespace: str, most_logs: int
+    client: Client, namespace: str, most_logs: int
 ) -> tuple[list[Pod], evidence.Logs, evidence.Events]:
     unsuccessful = {"fieldSelector": "status.phase!=Succeeded"}
     pods = await client.list(resources.PODS.path(namespace), Pod, params=unsuccessful)

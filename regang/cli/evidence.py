@@ -5,7 +5,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -22,7 +22,6 @@ from regang.verdict import log_containers
 if TYPE_CHECKING:
     from regang.kube.client import Client
 
-T = TypeVar("T")
 Logs = dict[str, dict[str, str]]
 """By the pod's uid, then by container."""
 Events = dict[str, list[tuple[str, str]]]
@@ -40,8 +39,8 @@ class _Event(Object):
     message: str = ""
 
 
-async def listed_if_allowed(
-    client: "Client", kind: resources.Resource, namespace: str, into: type[T], **params: str
+async def listed_if_allowed[T](
+    client: Client, kind: resources.Resource, namespace: str, into: type[T], **params: str
 ) -> list[T] | None:
     """Lists objects.
 
@@ -58,7 +57,7 @@ async def listed_if_allowed(
         return None
 
 
-async def silent_nodes(client: "Client", pods: Sequence[Pod]) -> set[str]:
+async def silent_nodes(client: Client, pods: Sequence[Pod]) -> set[str]:
     """Returns the nodes that have stopped answering, if the pods run and the user may see nodes."""
     if not any(pod.spec.node_name and not pod.finished for pod in pods):
         return set()
@@ -71,7 +70,7 @@ async def silent_nodes(client: "Client", pods: Sequence[Pod]) -> set[str]:
     return {node.metadata.name for node in nodes if is_silent(node)}
 
 
-async def events(client: "Client", namespace: str, fields: str) -> Events:
+async def events(client: Client, namespace: str, fields: str) -> Events:
     """Returns the reason and message of each Event that `fields` selects, by its object's uid."""
     found = await listed_if_allowed(
         client, resources.EVENTS, namespace, _Event, fieldSelector=fields
@@ -82,7 +81,7 @@ async def events(client: "Client", namespace: str, fields: str) -> Events:
     return dict(about)
 
 
-async def pod_events(client: "Client", namespace: str, pods: Sequence[Pod]) -> Events:
+async def pod_events(client: Client, namespace: str, pods: Sequence[Pod]) -> Events:
     """Fetches Events if a bound pod is Pending or being deleted, since only they may say why."""
     bound = (pod for pod in pods if pod.spec.node_name)
     if any(pod.status.phase == "Pending" or pod.metadata.deletion_timestamp for pod in bound):
@@ -90,7 +89,7 @@ async def pod_events(client: "Client", namespace: str, pods: Sequence[Pod]) -> E
     return {}
 
 
-async def log_tails(client: "Client", pods: Sequence[Pod]) -> Logs:
+async def log_tails(client: Client, pods: Sequence[Pod]) -> Logs:
     """Fetches the logs that could change these pods' verdicts, skipping any that cannot be read."""
     tails: Logs = defaultdict(dict)
     wanted = ((pod, container) for pod in pods for container in log_containers(pod))

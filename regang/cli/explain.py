@@ -65,7 +65,7 @@ def _show_pods(saved: Sequence[tuple[Pod, float]], output: str | None) -> None:
         terminal.note("No pods found.")
 
 
-async def _read(client: "Client", namespace: str, name: str) -> tuple[Workflow, list[Attempt]]:
+async def _read(client: Client, namespace: str, name: str) -> tuple[Workflow, list[Attempt]]:
     workflow = await _find(client, namespace, name)
     namespace, uid = workflow.metadata.namespace, workflow.metadata.uid
     of_workflow = {"labelSelector": f"{names.ARGO_WORKFLOW}={name}"}
@@ -91,7 +91,7 @@ async def _read(client: "Client", namespace: str, name: str) -> tuple[Workflow, 
     return workflow, Story(workflow, pods, gangs or (), known, told, silent).attempts()
 
 
-async def _reserved(client: "Client", workflow: Workflow) -> list[ReservationView] | None:
+async def _reserved(client: Client, workflow: Workflow) -> list[ReservationView] | None:
     # These import aiohttp, which `explain -f` has no need to wait for.
     from regang.cli import installation, placeholders
 
@@ -100,7 +100,7 @@ async def _reserved(client: "Client", workflow: Workflow) -> list[ReservationVie
     return None if found is None else [each for each in found if each.workflow == name]
 
 
-async def _find(client: "Client", namespace: str, name: str) -> Workflow:
+async def _find(client: Client, namespace: str, name: str) -> Workflow:
     try:
         if namespace:
             return await client.get(resources.WORKFLOWS.path(namespace, name), Workflow)

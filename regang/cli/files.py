@@ -29,7 +29,7 @@ class _Document(Pod):
     """One document in a file, which may be a pod or a list."""
 
     kind: str = ""
-    items: "list[_Document] | None" = None
+    items: list[_Document] | None = None
 
 
 _Documents = _Document | list[_Document]

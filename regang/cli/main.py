@@ -55,7 +55,7 @@ class _Verbs(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+        except click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError:
             raise
         except Exception as error:
             from regang.cli.terminal import Failure

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _NAMED = 10
 
 
-async def name_in_messages(client: "Client", pods: Sequence[Pod]) -> None:
+async def name_in_messages(client: Client, pods: Sequence[Pod]) -> None:
     """Adds the keys to the message of each pod that taints keep waiting."""
     blocked = [
         (pod, scheduled)

@@ -5,7 +5,7 @@ import functools
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from regang.kube.client import Client
     from regang.kube.credentials import Credentials
 
-T = TypeVar("T")
 Verb = Callable[..., None]
 
 output_option = click.option(
@@ -44,7 +43,7 @@ class Target:
     all_namespaces: bool
 
     @functools.cached_property
-    def credentials(self) -> "Credentials":
+    def credentials(self) -> Credentials:
         # Work on files needs neither this library nor aiohttp, which take 0.5 s to import.
         from regang.kube import credentials
 
@@ -65,7 +64,7 @@ class Target:
         """Returns the namespace that -n gave, for verbs that default to the whole cluster."""
         return "" if self.all_namespaces else self.asked_namespace or ""
 
-    def run(self, work: Callable[["Client"], Awaitable[T]]) -> T:
+    def run[T](self, work: Callable[[Client], Awaitable[T]]) -> T:
         from regang.kube.client import Client, ignore_status
 
         async def connected() -> T:

@@ -63,7 +63,7 @@ class Gang(Container):
         self._build_template()
         _prepare_workflow()
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Gang":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Gang:
         """Copies the template, as Hera does for the workflow of each step or task that names it."""
         _prepare_workflow()
         duplicate = copy.copy(self)

@@ -228,7 +228,7 @@ class _Whole(TemplateMixin, CallableTemplateMixin):
         node.__class__ = _Task if isinstance(node, Task) else _Step
         return node
 
-    def _within(self, workflow: Workflow) -> "_Whole":
+    def _within(self, workflow: Workflow) -> _Whole:
         """Returns the workflow's own copy of this template, adding it on first use."""
         present = {getattr(each, "name", None): each for each in workflow.templates}
         if isinstance(found := present.get(self.name), _Whole) and found._same_as(self):
@@ -241,7 +241,7 @@ class _Whole(TemplateMixin, CallableTemplateMixin):
         workflow.templates.extend(templates)
         return whole
 
-    def _same_as(self, other: "_Whole") -> bool:
+    def _same_as(self, other: _Whole) -> bool:
         return self.script is other.script or (
             _Member(self, first=True)._build_template()
             == _Member(other, first=True)._build_template()

@@ -6,7 +6,6 @@ import logging
 import random
 import time
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
 
 import msgspec
 
@@ -14,8 +13,7 @@ from regang.kube.client import Client, Params
 from regang.kube.errors import ApiError
 from regang.kube.meta import Key, Object
 
-T = TypeVar("T", bound=Object)
-Handler = Callable[[T | None, T | None], None]
+type Handler[T] = Callable[[T | None, T | None], None]
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +24,7 @@ _ABSENT_POLL = 5.0
 _EVENTS_PER_TURN = 64
 
 
-class _Event(msgspec.Struct, Generic[T], gc=False):
+class _Event[T: Object](msgspec.Struct, gc=False):
     """One line of a watch, with its object decoded."""
 
     type: str
@@ -47,7 +45,7 @@ class _Failure(msgspec.Struct):
     message: str = ""
 
 
-class Cache(Generic[T]):
+class Cache[T: Object]:
     """Holds every object under one API path, and tells subscribers of each change.
 
     A kind that is not installed reads as empty, and is picked up when it appears.

@@ -7,7 +7,7 @@ import functools
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import aiohttp
 import msgspec
@@ -16,7 +16,6 @@ from regang.kube.credentials import Credentials, Headers
 from regang.kube.errors import ApiError
 from regang.kube.meta import PartialStruct
 
-T = TypeVar("T")
 Params = Mapping[str, str] | None
 
 JSON = "application/json"
@@ -127,13 +126,13 @@ class Client:
         ) as reply:
             return await reply.read()
 
-    async def get(
+    async def get[T](
         self, path: str, into: type[T], *, params: Params = None, within: float = _TIMEOUT
     ) -> T:
         reply = await self.request("GET", path, params=params, within=within)
         return msgspec.json.decode(reply, type=into)
 
-    async def find(self, path: str, into: type[T]) -> T | None:
+    async def find[T](self, path: str, into: type[T]) -> T | None:
         """Gets an object, or returns None if it does not exist."""
         with ignore_status(404):
             return await self.get(path, into)
@@ -160,7 +159,7 @@ class Client:
                 return
             query["continue"] = page.metadata.continue_
 
-    async def list(self, path: str, into: type[T], *, params: Params = None) -> list[T]:
+    async def list[T](self, path: str, into: type[T], *, params: Params = None) -> list[T]:
         decoder = msgspec.json.Decoder(into)
         pages = self.pages(path, params=params)
         return [decoder.decode(item) async for page in pages for item in page.items or ()]

@@ -23,7 +23,7 @@ class ApiError(Exception):
         self.message = message
 
     @classmethod
-    def from_reply(cls, status: int, body: bytes) -> "ApiError":
+    def from_reply(cls, status: int, body: bytes) -> ApiError:
         try:
             message = msgspec.json.decode(body, type=_Status).message
         except msgspec.DecodeError:

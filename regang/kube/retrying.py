@@ -1,16 +1,14 @@
 """Retries requests that no later reconcile would repeat, such as a webhook's."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import tenacity
 
 from regang.kube.errors import ApiError
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def retry_transient(attempts: int) -> Callable[[F], F]:
+def retry_transient[F: Callable[..., Any]](attempts: int) -> Callable[[F], F]:
     """Repeats a call after a transient ApiError, with pauses that double from 50 ms."""
     decorator = tenacity.retry(
         retry=tenacity.retry_if_exception(lambda e: isinstance(e, ApiError) and e.transient),

@@ -50,7 +50,7 @@ class Supervisor:
 
     def process(
         self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
-    ) -> "Process":
+    ) -> Process:
         """A process that is ready to `start()`."""
         self.processes.append(Process(self, name, command, env or {}))
         return self.processes[-1]

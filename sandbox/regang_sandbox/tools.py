@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -24,7 +23,6 @@ _PACKAGES = (
     "kubernetes-helm=4.2.0",
     "argo-cli=4.0.4",
 )
-_GO_VERSION = (1, 27, 0)
 _ARGO_MODULE = "github.com/argoproj/argo-workflows/v4"
 _ARGO_BUILD = Path(__file__).with_name("argo_build")
 _ARGO_MANIFESTS = {
@@ -131,13 +129,11 @@ def _conda(name: str, specs: Sequence[str]) -> Path:
     return _once(name, " ".join(specs), doing, lambda prefix: asyncio.run(install(prefix)))
 
 
-def _go() -> Path:
+def _go() -> str:
+    # An older Go fetches the release that go.mod names, or says that it cannot.
     if found := shutil.which("go"):
-        words = subprocess.run([found, "version"], capture_output=True, text=True).stdout
-        version = re.search(r"go(\d+)\.(\d+)\.(\d+)", words)
-        if version and tuple(map(int, version.groups())) >= _GO_VERSION:
-            return Path(found)
-    return _conda("Go", [f"go-nocgo>={'.'.join(map(str, _GO_VERSION))}"]) / "bin" / "go"
+        return found
+    raise Unavailable("Argo and Kueue are built from source, and `go` is not on PATH")
 
 
 class _GoModule:

@@ -2,12 +2,9 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def until(check: Callable[[], T | None], what: str = "", timeout: float = 90) -> T:
+def until[T](check: Callable[[], T | None], what: str = "", timeout: float = 90) -> T:
     """The first true value of `check()`. Raises TimeoutError, naming `what`, if none comes."""
     deadline = time.monotonic() + timeout
     pause = 0.02

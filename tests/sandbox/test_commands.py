@@ -89,7 +89,7 @@ def test_where_argo_cannot_be_built_the_demo_says_why_and_goes_on(environment, t
     (tmp_path / "regang").mkdir(exist_ok=True)
     (tmp_path / "regang" / installed.name).symlink_to(installed)
     go = tmp_path / "go"
-    go.write_text('#!/bin/sh\n[ "$1" = version ] && exec echo go9.0.0\necho no route >&2; exit 1\n')
+    go.write_text("#!/bin/sh\necho no route >&2; exit 1\n")
     go.chmod(0o755)
     offline = {"XDG_CACHE_HOME": str(tmp_path), "PATH": f"{tmp_path}:{environment['PATH']}"}
 

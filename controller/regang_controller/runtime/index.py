@@ -1,15 +1,11 @@
 """Groups cached objects by something that they share."""
 
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
 
 from regang.kube.meta import Key, Object
 
-K = TypeVar("K", bound=Hashable)
-T = TypeVar("T", bound=Object)
 
-
-class Index(Generic[K, T]):
+class Index[K: Hashable, T: Object]:
     """Keeps objects in the groups that `group_of` names, and leaves out those with none."""
 
     def __init__(self, group_of: Callable[[T], K | None]) -> None:

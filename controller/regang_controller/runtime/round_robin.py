@@ -2,12 +2,9 @@
 
 import asyncio
 from collections import OrderedDict
-from typing import Generic, TypeVar
-
-V = TypeVar("V")
 
 
-class RoundRobinQueue(Generic[V]):
+class RoundRobinQueue[V]:
     """Keeps a queue for each namespace, and takes one entry from each in rotation."""
 
     def __init__(self) -> None:

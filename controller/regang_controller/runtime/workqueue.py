@@ -3,14 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, TypeVar
 
 from prometheus_client import Counter
 
 from regang.kube.errors import ApiError
 from regang_controller.runtime.backoff import exponential
-
-K = TypeVar("K", bound=Hashable)
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +18,7 @@ _RECONCILES = Counter(
 )
 
 
-class WorkQueue(Generic[K]):
+class WorkQueue[K: Hashable]:
     """Calls `reconcile` for each key that is added, and again later if that raises."""
 
     def __init__(self, name: str, reconcile: Callable[[K], Awaitable[None]]) -> None:

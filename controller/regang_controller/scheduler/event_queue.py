@@ -5,11 +5,9 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from regang_controller.scheduler.pausable import Pausable
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +59,7 @@ class EventQueue:
             await self._woken.wait()
             self._slice_ends = time.perf_counter() + _SLICE
 
-    async def paced(self, steps: Pausable[T]) -> T:
+    async def paced[T](self, steps: Pausable[T]) -> T:
         """Runs the steps, and hands the event loop back between slices."""
         try:
             while True:

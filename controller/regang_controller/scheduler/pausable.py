@@ -1,13 +1,11 @@
 """Long computations are generators that yield wherever they may be paused."""
 
 from collections.abc import Callable, Generator
-from typing import TypeVar
 
-T = TypeVar("T")
-Pausable = Generator[None, None, T]
+type Pausable[T] = Generator[None, None, T]
 
 
-def finish(steps: Pausable[T]) -> T:
+def finish[T](steps: Pausable[T]) -> T:
     """Runs them without a pause."""
     try:
         while True:
@@ -17,7 +15,7 @@ def finish(steps: Pausable[T]) -> T:
         return result
 
 
-def with_cleanup(work: Pausable[T], cleanup: Callable[[], Pausable[object]]) -> Pausable[T]:
+def with_cleanup[T](work: Pausable[T], cleanup: Callable[[], Pausable[object]]) -> Pausable[T]:
     """Runs the work and then the cleanup, even if the work raises.
 
     This stands in for a `with` block, whose exit could not pause.

@@ -84,7 +84,7 @@ class Scheduler:
         self.informers = Informers(context, cache, event_queue, self.handlers, self._binds)
 
     @classmethod
-    def of(cls, leader: LeaderContext) -> "Scheduler":
+    def of(cls, leader: LeaderContext) -> Scheduler:
         """Builds a scheduler with the registered filters and the real writers."""
         cache, event_queue = SchedulerCache(), EventQueue()
         writers = Writers.of(leader, [each.name for each in cache.filters], event_queue.wake)

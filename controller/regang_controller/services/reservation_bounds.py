@@ -18,7 +18,7 @@ class Bounds:
     retry_duration: float
 
     @classmethod
-    def of(cls, settings: Settings, policies: Policies) -> "Bounds":
+    def of(cls, settings: Settings, policies: Policies) -> Bounds:
         given = policies.current.reservations
         return cls(
             given.enabled and policies.enforcing,

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
 
 import msgspec
 from prometheus_client import Counter
@@ -16,15 +15,13 @@ from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
 
-T = TypeVar("T")
-
 log = logging.getLogger(__name__)
 
 _STOPPED = Counter("regang_gang_members_stopped", "Members stopped because their gang had ended.")
 _AT_ONCE = 32
 
 
-async def for_each(pods: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
+async def for_each[T](pods: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
     """Acts on the pods concurrently, and raises the first error once all have been tried."""
     slots = asyncio.Semaphore(_AT_ONCE)
 

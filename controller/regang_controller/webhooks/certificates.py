@@ -29,7 +29,7 @@ class Authority:
         try:
             certificate = x509.load_pem_x509_certificate(self.certificate)
             key = serialization.load_pem_private_key(self.key, None)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return False
         return (
             self.token.isascii()

@@ -33,7 +33,7 @@ class Snapshot:
     workflows: list[Object]
 
     @staticmethod
-    def read(api: Api, with_argo: bool) -> "Snapshot":
+    def read(api: Api, with_argo: bool) -> Snapshot:
         pods = api.list("Pod", labels=f"{names.ARGO_COMPONENT}!=agent")
         workflows = api.list("Workflow") if with_argo else []
         return Snapshot(api.list("Node"), pods, api.list("Gang"), workflows)

@@ -35,7 +35,7 @@ class Agent:
         while True:
             try:
                 return await asyncio.to_thread(self._prepare)
-            except (ApiError, httpx.HTTPError):
+            except ApiError, httpx.HTTPError:
                 await asyncio.sleep(1)
 
     async def run(self) -> None:

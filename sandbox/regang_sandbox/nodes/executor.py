@@ -28,7 +28,7 @@ class Step:
     wants_result: bool
 
     @staticmethod
-    def of(pod: Object) -> "Step | None":
+    def of(pod: Object) -> Step | None:
         spec, metadata = pod["spec"], pod["metadata"]
         wait = next((c for c in spec["containers"] if c["name"] == "wait"), None)
         if not wait or f"{_ARGO}/node-id" not in metadata.get("annotations", {}):

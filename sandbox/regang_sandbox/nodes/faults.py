@@ -24,7 +24,7 @@ class Fault:
     """How many devices an `unhealthy` node has left."""
 
     @staticmethod
-    def of(node: Object) -> "Fault":
+    def of(node: Object) -> Fault:
         return Fault(**json.loads(node["metadata"].get("annotations", {}).get(_FAULT, "{}")))
 
     def inflict(self, api: Api, node: str) -> None:

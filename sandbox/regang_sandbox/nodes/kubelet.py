@@ -30,7 +30,7 @@ def ready_condition(fault: str = "none") -> Object:
 
 
 class Kubelet:
-    def __init__(self, simulator: "Simulator", node: Object) -> None:
+    def __init__(self, simulator: Simulator, node: Object) -> None:
         self.name: str = node["metadata"]["name"]
         self.uid: str = node["metadata"]["uid"]
         self.fault = Fault()

@@ -18,7 +18,7 @@ class Pods:
         self._simulator = simulator
         self._call = simulator.background.call
 
-    def within(self, namespace: str) -> "Pods":
+    def within(self, namespace: str) -> Pods:
         return Pods(self._api.within(namespace), self._simulator)
 
     def running(self, count: int = 1, labels: str = "") -> list[Object]:

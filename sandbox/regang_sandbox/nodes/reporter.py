@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Reporter:
-    def __init__(self, simulator: "Simulator", pod: Object) -> None:
+    def __init__(self, simulator: Simulator, pod: Object) -> None:
         self._simulator = simulator
         self._pod = pod
         self._changed = asyncio.Event()

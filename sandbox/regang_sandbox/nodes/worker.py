@@ -23,7 +23,7 @@ _BRIEFLY = 0.3
 
 
 class Worker:
-    def __init__(self, simulator: "Simulator", pod: Object) -> None:
+    def __init__(self, simulator: Simulator, pod: Object) -> None:
         self.pod = pod
         self.requests = admission.requests(pod["spec"])
         self.reporter = Reporter(simulator, pod)

@@ -49,6 +49,6 @@ class Gang(StoredGang):
         """Returns how many Gangs of this step defaultRetry has replaced before this one."""
         return rendezvous.number(self.metadata.annotations.get(names.RERUN)) or 0
 
-    def precedes(self, other: "Gang") -> bool:
+    def precedes(self, other: Gang) -> bool:
         """Returns whether this is an earlier attempt than another Gang of the same step."""
         return (self.run, self.attempts, self.reruns) < (other.run, other.attempts, other.reruns)

@@ -36,7 +36,7 @@ class Limits(NamedTuple):
     to_start: float
 
     @classmethod
-    def of(cls, policy: Quarantine, *, tainted: bool) -> "Limits":
+    def of(cls, policy: Quarantine, *, tainted: bool) -> Limits:
         """A node with no taint is in use, and our scheduler avoids it until the pod is there."""
         wait = min(max(seconds(policy.durations[0]), _SHORTEST_WAIT), _LONGEST_WAIT)
         return cls(wait if tainted else _SHORTEST_WAIT, wait)

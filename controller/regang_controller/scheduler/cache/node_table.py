@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ from regang.kube.nodes import Node
 from regang.kube.requests import LARGEST, amounts
 from regang.kube.selectors import Requirement
 
-T = TypeVar("T")
 Mask = NDArray[np.bool_]
 Counts = NDArray[np.int64]
 Scores = NDArray[np.floating[Any]]
@@ -38,7 +37,7 @@ class NodeInfo(NamedTuple):
     allocatable: dict[str, Any]
 
     @classmethod
-    def of(cls, node: Node, health_tier: int) -> "NodeInfo":
+    def of(cls, node: Node, health_tier: int) -> NodeInfo:
         spec = node.spec
         taints = tuple(Taint(each.key, each.value, each.effect) for each in spec.taints)
         labels = node.metadata.labels
@@ -56,7 +55,7 @@ class Column:
     code_of: dict[Any, int]
 
     @classmethod
-    def of(cls, values: Iterable[Hashable]) -> "Column":
+    def of(cls, values: Iterable[Hashable]) -> Column:
         code_of: dict[Any, int] = {None: 0}
         codes = [code_of.setdefault(value, len(code_of)) for value in values]
         return cls(np.array(codes, np.int64), code_of)
@@ -68,11 +67,11 @@ class Column:
         if requirement.operator in ("Gt", "Lt"):
             return self.where(requirement.admits)
         # Every value that it does not name gets the same answer; no label's value has a space.
-        admitted = np.full(len(self.code_of), requirement.admits(" "))
+        admitted: Mask = np.full(len(self.code_of), requirement.admits(" "))
         for value in (None, *requirement.values):
             if value in self.code_of:
                 admitted[self.code_of[value]] = requirement.admits(value)
-        return admitted[self.codes]
+        return admitted.take(self.codes)
 
     def totals(self, per_node: NDArray[Any]) -> NDArray[Any]:
         """Sums by domain. Nodes without the label share nothing."""
@@ -83,7 +82,7 @@ class Column:
     def around(self, per_node: Counts) -> NDArray[Any]:
         """For each node, the sum over its domain."""
         if self._one_node_each:
-            return per_node * self.labelled
+            return np.where(self.labelled, per_node, 0)
         return self.totals(per_node)[self.codes]
 
     @functools.cached_property
@@ -162,7 +161,7 @@ class NodeTable:
         column = self.allocatable.get(resource)
         return 0 if column is None else self.derived(resource, lambda: int(column.max()))
 
-    def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def derived[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """Remembers anything that depends on the nodes alone, until one of them changes."""
         return _remembered(self._derived, key, compute)
 
@@ -188,7 +187,7 @@ def widened(column: NDArray[Any], size: int) -> NDArray[Any]:
     return np.concatenate([column, np.zeros(size - len(column), column.dtype)])
 
 
-def _remembered(known: dict[Hashable, Any], key: Hashable, compute: Callable[[], T]) -> T:
+def _remembered[T](known: dict[Hashable, Any], key: Hashable, compute: Callable[[], T]) -> T:
     found: T | None = known.get(key)
     if found is None:
         found = compute()

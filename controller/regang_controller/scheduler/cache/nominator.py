@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeVar
 
 import msgspec
 
@@ -11,8 +10,6 @@ from regang.kube.pods import Pod
 from regang_controller.scheduler.cache.cache import SchedulerCache
 from regang_controller.scheduler.cache.node_usage import PodInfo
 from regang_controller.scheduler.pausable import Pausable, with_cleanup
-
-T = TypeVar("T")
 
 
 class Purpose(Enum):
@@ -39,7 +36,7 @@ class Nomination:
     @classmethod
     def of(
         cls, purpose: Purpose, priority: int, places: list[PodInfo], backfill_by: float = 0.0
-    ) -> "Nomination":
+    ) -> Nomination:
         nominees = [msgspec.structs.replace(each, nominee=True) for each in places]
         return cls(purpose, priority, nominees, backfill_by)
 
@@ -83,7 +80,7 @@ class Nominator:
         nomination = self.by_owner.get(owner)
         return nomination is not None and nomination.purpose is Purpose.PREEMPTION
 
-    def without(
+    def without[T](
         self, gives_way: Callable[[Hashable, Nomination], bool], work: Pausable[T]
     ) -> Pausable[T]:
         """Runs the work as if the nominations that give way did not exist, then restores them."""

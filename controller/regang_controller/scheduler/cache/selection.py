@@ -29,7 +29,7 @@ class Selection:
         selector: LabelSelector | None,
         namespaces: tuple[str, ...],
         namespace_selector: LabelSelector | None = None,
-    ) -> "Selection":
+    ) -> Selection:
         identity = msgspec.msgpack.encode((selector, namespaces, namespace_selector))
         return cls(identity, selector, frozenset(namespaces), namespace_selector)
 
@@ -59,7 +59,7 @@ class Term(NamedTuple):
     topology_key: str
 
     @classmethod
-    def of(cls, term: PodAffinityTerm, own_namespace: str) -> "Term":
+    def of(cls, term: PodAffinityTerm, own_namespace: str) -> Term:
         named = term.namespaces or term.namespace_selector is not None
         namespaces = term.namespaces if named else (own_namespace,)
         selection = Selection.of(term.label_selector, namespaces, term.namespace_selector)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,8 +11,6 @@ from regang.kube.podspec import Affinity, NodeAffinity, PodAffinity, Spread, Tol
 from regang.kube.requests import Requests, is_sidecar, requests_of
 from regang.kube.selectors import LabelSelector
 from regang_controller.scheduler.cache.selection import Selection, Term
-
-T = TypeVar("T")
 
 ANY_ADDRESS = "0.0.0.0"
 _encode = msgspec.msgpack.Encoder().encode
@@ -65,7 +63,7 @@ class PodSignature:
     """Every set of pods that any of the above names."""
 
 
-class _Memo(Generic[T]):
+class _Memo[T]:
     _SIZE = 8192
 
     def __init__(self, build: Callable[[Pod], T]) -> None:

@@ -38,13 +38,13 @@ def room(simulation: Simulation, fit: Fit) -> Counts:
 def ceiling(simulation: Simulation, fit: Fit, per_node: Counts) -> int:
     """The most pods of the pod set that the cluster could still take."""
     pod_set, table = fit.pod_set, simulation.usage.table
-    limits = [simulation.left(fit), per_node.sum()]
+    limits: list[int] = [simulation.left(fit), int(per_node.sum())]
     limits += [each.limit(per_node) for each in pod_set.constraints.values()]
     for term in pod_set.signature.footprint.anti_affinity:
         if _selects(fit, term.selection):
             column = table.label(term.topology_key)
             unlabelled = per_node[column.codes == 0].sum()
-            limits.append(np.count_nonzero(column.totals(per_node)) + unlabelled)
+            limits.append(int(np.count_nonzero(column.totals(per_node)) + unlabelled))
     for rule in pod_set.signature.spreads:
         counted = [other for other in simulation.fits if _selects(other, rule.selection)]
         if counted == [fit] and pod_filters.counts_pods(rule):

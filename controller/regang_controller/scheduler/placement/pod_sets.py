@@ -54,7 +54,7 @@ class Demand:
 
     pod_sets: list[PodSet]
     """The hardest to place come first."""
-    members: "Members"
+    members: Members
     """What it was made from. Filters' constraints must be made again once the nodes change."""
     needed: int
     """How many of the pods must have a place for any to be bound."""

@@ -81,7 +81,7 @@ def search(simulation: Simulation, budget: Budget) -> Pausable[Outcome]:
 
 
 def _moves(
-    simulation: Simulation, hashes: "_NodeHashes", first: int
+    simulation: Simulation, hashes: _NodeHashes, first: int
 ) -> Iterator[tuple[Fit, int, int]]:
     """Each way to place one more pod, with the first pod set that is still open after it."""
     any_order = simulation.order_matters
@@ -95,7 +95,7 @@ def _moves(
             return
 
 
-def _distinct_nodes(simulation: Simulation, hashes: "_NodeHashes", fit: Fit) -> Iterator[int]:
+def _distinct_nodes(simulation: Simulation, hashes: _NodeHashes, fit: Fit) -> Iterator[int]:
     costs = None
     row = _cheapest(simulation.costs(fit))
     while row is not None:

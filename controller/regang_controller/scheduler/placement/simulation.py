@@ -1,7 +1,6 @@
 """Tries out a placement. Its pods sit in `NodeUsage`, so that each counts against the next."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,8 +9,6 @@ from regang_controller.scheduler.cache.node_usage import NodeUsage, PodInfo
 from regang_controller.scheduler.pausable import Pausable, with_cleanup
 from regang_controller.scheduler.placement.fit import Fit, slots
 from regang_controller.scheduler.placement.pod_sets import Demand
-
-T = TypeVar("T")
 
 _PICKED_SINGLY = 16
 
@@ -31,7 +28,7 @@ class Simulation:
         """Added to each node's cost."""
         self._order: list[Fit] = []
 
-    def rolled_back(self, work: Pausable[T]) -> Pausable[T]:
+    def rolled_back[T](self, work: Pausable[T]) -> Pausable[T]:
         """Runs the work, and then removes whatever it placed and did not commit."""
         return with_cleanup(work, self.undo)
 

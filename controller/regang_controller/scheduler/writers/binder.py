@@ -35,7 +35,7 @@ class BindRequest:
     places: list[tuple[Pod, str]]
     stale: Callable[[str], bool]
     """Whether that node has changed since the plan."""
-    done: Callable[["BindRequest"], None]
+    done: Callable[[BindRequest], None]
     together: bool
     dry_run: bool = False
     """Dry-run them all first, since this namespace has had a bind refused."""

@@ -27,7 +27,7 @@ class Writers:
     @classmethod
     def of(
         cls, leader: LeaderContext, filter_names: Iterable[str], on_room: Callable[[], None]
-    ) -> "Writers":
+    ) -> Writers:
         """Builds the real writers. `on_room` is called when the binder can take more."""
         binder = Binder(leader.client, on_room)
         return cls(

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,8 +14,6 @@ from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.meta import Object
 from regang_controller.services.quota.claims import Claims
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +62,7 @@ class ClaimStore:
         self._note(namespace, await self._client.find(self._path(namespace), _ConfigMap))
         return self.get(namespace)
 
-    async def update(
+    async def update[T](
         self, client: Client, namespace: str, decide: Callable[[Claims], tuple[Claims, T]]
     ) -> T:
         """Stores the claims that `decide` returns, and asks it again if another wrote first."""

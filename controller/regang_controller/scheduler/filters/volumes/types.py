@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
+from typing import cast
 
 import msgspec
 
@@ -13,8 +13,6 @@ from regang.kube.pods import Pod
 from regang.kube.podspec import NodeSelector, Quantities, Resources
 from regang.kube.selectors import LabelSelector
 from regang_controller.scheduler.cache.node_usage import Allocation
-
-T = TypeVar("T", bound=Object)
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -249,10 +247,10 @@ class Storage:
             del self.objects[type(old)][old.key]
         self.versions[type(new or old or Object())] += 1
 
-    def get(self, kind: type[T], name: str, namespace: str = "") -> T | None:
+    def get[T: Object](self, kind: type[T], name: str, namespace: str = "") -> T | None:
         return cast(T | None, self.objects[kind].get((namespace, name)))
 
-    def all(self, kind: type[T]) -> Collection[T]:
+    def all[T: Object](self, kind: type[T]) -> Collection[T]:
         return cast(Collection[T], self.objects[kind].values())
 
     def attachments(self, namespace: str, claims: tuple[str, ...]) -> tuple[Allocation, ...]:
