@@ -83,7 +83,7 @@ class Column:
         """For each node, the sum over its domain."""
         if self._one_node_each:
             return np.where(self.labelled, per_node, 0)
-        return self.totals(per_node)[self.codes]
+        return np.asarray(self.totals(per_node)[self.codes])
 
     @functools.cached_property
     def labelled(self) -> Mask:
