@@ -40,6 +40,13 @@ WEBHOOK_CONFIGURATIONS = Resource(
     "mutatingwebhookconfigurations",
 )
 
+_DRA = "resource.k8s.io/v1"
+RESOURCE_CLAIMS = Resource(_DRA, "ResourceClaim", "resourceclaims")
+RESOURCE_CLAIM_TEMPLATES = Resource(_DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
+RESOURCE_SLICES = Resource(_DRA, "ResourceSlice", "resourceslices")
+DEVICE_CLASSES = Resource(_DRA, "DeviceClass", "deviceclasses")
+DEVICE_TAINT_RULES = Resource(_DRA, "DeviceTaintRule", "devicetaintrules")
+
 GANGS = Resource(names.API_VERSION, "Gang", "gangs")
 POLICIES = Resource(names.API_VERSION, "ClusterRetryPolicy", "clusterretrypolicies")
 

@@ -64,6 +64,28 @@ class ContainerStatus(PartialStruct):
     allocated_resources_status: tuple[AllocatedDevices, ...] = ()
 
 
+class PodResourceClaimStatus(PartialStruct):
+    """The ResourceClaim that was made from a template. No name means that none is needed."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+
+
+class RequestMapping(PartialStruct):
+    """The request of a generated claim that serves one container's extended resource."""
+
+    container_name: str = ""
+    resource_name: str = ""
+    request_name: str = ""
+
+
+class ExtendedResourceClaimStatus(PartialStruct):
+    """The ResourceClaim that a scheduler made for the extended resources that DRA serves."""
+
+    resource_claim_name: str = ""
+    request_mappings: tuple[RequestMapping, ...] = ()
+
+
 class PodStatus(PartialStruct):
     """A pod's status."""
 
@@ -77,6 +99,8 @@ class PodStatus(PartialStruct):
     container_statuses: tuple[ContainerStatus, ...] = ()
     resources: Resources | None = None
     allocated_resources: Quantities | None = None
+    resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
+    extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
 
 
 class Pod(Object):
@@ -108,6 +132,15 @@ class Pod(Object):
         """Returns the devices that any container asks for, such as nvidia.com/gpu."""
         containers = self.spec.containers + self.spec.init_containers
         return list(dict.fromkeys(name for each in containers for name in devices_of(each)))
+
+    def claim_names(self) -> list[str]:
+        """Names the pod's ResourceClaims so far: given, from templates, for extended resources."""
+        status = self.status
+        found = [each.resource_claim_name for each in self.spec.resource_claims]
+        found += [each.resource_claim_name for each in status.resource_claim_statuses]
+        if status.extended_resource_claim_status:
+            found.append(status.extended_resource_claim_status.resource_claim_name)
+        return list(dict.fromkeys(filter(None, found)))
 
 
 def failed_unbound(reason: str, message: str) -> dict[str, Any]:

@@ -9,11 +9,19 @@ from regang.kube.selectors import LabelSelector, Requirement
 Quantities = dict[str, str | int | float]
 
 
+class ContainerClaim(PartialStruct):
+    """A container's use of one of its pod's claims, or of one request in it."""
+
+    name: str = ""
+    request: str = ""
+
+
 class Resources(PartialStruct):
-    """The requests and limits of a container or a pod."""
+    """The requests and limits of a container or a pod, and the claims that a container uses."""
 
     requests: Quantities = {}
     limits: Quantities = {}
+    claims: tuple[ContainerClaim, ...] = ()
 
 
 class Port(PartialStruct):
@@ -137,6 +145,14 @@ class Named(PartialStruct):
     name: str = ""
 
 
+class PodResourceClaim(PartialStruct):
+    """An entry of `resourceClaims`. It names a ResourceClaim, or a template to make one from."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class ClaimSource(PartialStruct):
     """The PersistentVolumeClaim behind a volume."""
 
@@ -192,7 +208,7 @@ class PodSpec(PartialStruct):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     volumes: tuple[Volume, ...] = ()
     scheduling_group: PartialStruct | None = None
     workload_ref: PartialStruct | None = None

@@ -18,6 +18,17 @@
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
+# Which devices there are under Dynamic Resource Allocation, and what pods ask of them.
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceslices, devicetaintrules, resourceclaimtemplates]
+  verbs: [get, list, watch]
+# Allocating claims. Claims are created for extended resources, and to keep a gang's devices.
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [get, list, watch, patch, create, delete]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims/status, resourceclaims/binding]
+  verbs: [patch]
 # Preemption spares the pods that a budget protects.
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
