@@ -29,9 +29,12 @@ def sandbox(context: click.Context) -> None:
 @click.option("--nodes", type=click.IntRange(1, 5000), default=6, show_default=True)
 @click.option("--gpus", type=click.IntRange(1), default=8, show_default=True, help="On each node.")
 @click.option("--kueue", is_flag=True, help="Run Kueue too, with a LocalQueue named gpus.")
-def up(nodes: int, gpus: int, kueue: bool) -> None:
+@click.option("--dra", is_flag=True, help="Hand out the GPUs through ResourceClaims.")
+def up(nodes: int, gpus: int, kueue: bool, dra: bool) -> None:
     """Run a sandbox until Ctrl-C."""
-    session.run(Console(highlight=False), nodes, gpus, with_kueue=kueue)
+    if dra and gpus > 32:
+        raise click.UsageError("with --dra, --gpus is 32 at most, which is all that a claim holds")
+    session.run(Console(highlight=False), nodes, gpus, with_kueue=kueue, dra=dra)
 
 
 @sandbox.command()

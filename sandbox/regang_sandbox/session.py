@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_state_path
 from rich.console import Console
 
+from regang_sandbox.nodes import slices
 from regang_sandbox.sandbox import Sandbox
 from regang_sandbox.tools import Unavailable, argo_tools, kueue_tools, tools
 from regang_sandbox.workspace import Workspace
@@ -34,7 +35,9 @@ def install(console: Console) -> bool:
     return True
 
 
-def run(console: Console, nodes: int, gpus: int, *, with_kueue: bool = False) -> None:
+def run(
+    console: Console, nodes: int, gpus: int, *, with_kueue: bool = False, dra: bool = False
+) -> None:
     link = kubeconfig()
     try:
         only_one = FileLock(link.with_suffix(".lock")).acquire(blocking=False)
@@ -48,7 +51,7 @@ def run(console: Console, nodes: int, gpus: int, *, with_kueue: bool = False) ->
             with console.status("Starting the sandbox"):
                 if with_kueue:
                     sandbox.kueue.install()
-                _start(sandbox, with_argo, nodes, gpus)
+                _start(sandbox, with_argo, nodes, gpus, dra)
                 if with_kueue:
                     sandbox.kueue.start()
                     sandbox.kueue.add_queue("default", "gpus", nodes * gpus)
@@ -58,12 +61,16 @@ def run(console: Console, nodes: int, gpus: int, *, with_kueue: bool = False) ->
             _attend(sandbox)
 
 
-def _start(sandbox: Sandbox, with_argo: bool, nodes: int, gpus: int) -> None:
+def _start(sandbox: Sandbox, with_argo: bool, nodes: int, gpus: int, dra: bool) -> None:
     sandbox.start_stock(with_argo)
     sandbox.regang.start()
-    sandbox.nodes.add(*(f"gpu-{index}" for index in range(nodes)), gpus=gpus)
+    names = (f"gpu-{index}" for index in range(nodes))
+    sandbox.nodes.add(*names, gpus=gpus, dra=dra, clique="sandbox.0" if dra else "")
     workspace = Workspace(sandbox, "default")
     workspace.add_namespace("default")
+    if dra:
+        workspace.api.create(slices.claim_template("gpus", gpus))
+        workspace.api.create(slices.claim_template("channel", of_class=slices.CHANNEL_CLASS))
     workspace.enable_plugin()
     sandbox.regang.wait_armed()
 

@@ -12,6 +12,8 @@ from regang_sandbox.waiting import until
 _CLUSTER_SCOPED = (
     "Namespace",
     "Node",
+    "ResourceSlice",
+    "DeviceClass",
     "PriorityClass",
     "PersistentVolume",
     "StorageClass",
@@ -85,14 +87,23 @@ class Workspace:
             api.delete("Pod", grace=0)
             left = api.list("Pod")
             for pod in left:
-                try:
-                    api.patch("Pod", pod["metadata"]["name"], {"metadata": {"finalizers": None}})
-                except ApiError as error:
-                    if error.status != 404:
-                        raise
+                _drop_finalizers(api, "Pod", pod["metadata"]["name"])
             return not left
 
         until(gone, f"the pods of {api.namespace} to go")
+        # A claim that is left allocated would hold a device of the next test's node of that name.
+        for claim in api.list("ResourceClaim") if api.serves("ResourceClaim") else ():
+            name = claim["metadata"]["name"]
+            api.delete("ResourceClaim", name)
+            _drop_finalizers(api, "ResourceClaim", name)
+
+
+def _drop_finalizers(api: Api, kind: str, name: str) -> None:
+    try:
+        api.patch(kind, name, {"metadata": {"finalizers": None}})
+    except ApiError as error:
+        if error.status != 404:
+            raise
 
 
 def has_ended(workflow: Object) -> bool:

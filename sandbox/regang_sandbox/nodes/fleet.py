@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from regang_sandbox.api import Api, ApiError, Object
+from regang_sandbox.nodes import slices
+from regang_sandbox.nodes.driver import DRA_GPUS
 from regang_sandbox.nodes.faults import ALLOCATABLE_LAG, NODE_MONITOR_LAG, SIMULATED, Fault
 from regang_sandbox.nodes.kubelet import ready_condition
 from regang_sandbox.nodes.simulator import Simulator
@@ -77,18 +79,47 @@ class Nodes:
         self._api = api
         self._simulator = simulator
 
-    def add(self, *names: str, inert: bool = False, **shape: Any) -> list[str]:
-        """`shape` is as for `node_object`. On an inert node, bound pods stay Pending."""
-        objects = [node_object(name, **shape) for name in names]
+    def add(
+        self,
+        *names: str,
+        inert: bool = False,
+        gpus: int = 8,
+        dra: bool = False,
+        clique: str = "",
+        **shape: Any,
+    ) -> list[str]:
+        """`shape` is as for `node_object`. On an inert node, bound pods stay Pending.
+
+        With `dra`, the GPUs are in a ResourceSlice and not in `allocatable`. With `clique`, the
+        nodes are in that NVLink rack, and each publishes a ComputeDomain's channel.
+        """
+        if dra:
+            self._api.apply(slices.device_class(slices.GPU_CLASS, slices.GPU_DRIVER, "gpu"))
+        if clique:
+            shape["labels"] = {slices.CLIQUE: clique, **shape.get("labels", {})}
+            channels = slices.device_class(slices.CHANNEL_CLASS, slices.CHANNEL_DRIVER, "channel")
+            self._api.apply(channels)
+
+        def create(node: Object) -> str:
+            node = self._api.create(node)
+            if dra:
+                self._api.create(slices.gpu_slice(node, gpus))
+            if clique:
+                self._api.create(slices.channel_slice(node))
+            return str(node["metadata"]["uid"])
+
+        objects = [node_object(name, gpus=0 if dra else gpus, **shape) for name in names]
         if not inert:
             self._simulator.start()
             for node in objects:
                 node["metadata"]["annotations"] = {SIMULATED: "true"}
+                if dra:
+                    node["metadata"]["annotations"][DRA_GPUS] = str(gpus)
                 node["status"]["addresses"] = [{"type": "InternalIP", "address": LOOPBACK}]
                 endpoint = {"kubeletEndpoint": {"Port": self._simulator.port}}
                 node["status"]["daemonEndpoints"] = endpoint
         with ThreadPoolExecutor(8) as pool:
-            uids = {node["metadata"]["uid"] for node in pool.map(self._api.create, objects)}
+            uids = set(pool.map(create, objects))
         if not inert:
             kubelets = self._simulator.kubelets
             until(lambda: uids <= {k.uid for k in list(kubelets.values())}, "the kubelets to start")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from regang_sandbox.api import Object
 from regang_sandbox.nodes import admission, outcomes, statuses
 from regang_sandbox.nodes.connection import STRATEGIC
+from regang_sandbox.nodes.driver import Driver
 from regang_sandbox.nodes.faults import Fault
 from regang_sandbox.nodes.statuses import is_terminal
 from regang_sandbox.nodes.worker import Worker
@@ -37,6 +38,7 @@ class Kubelet:
         self.settled = True
         """Whether the node's status shows all of the fault that it shows at once."""
         self.workers: dict[str, Worker] = {}
+        self.driver = Driver(simulator, node)
         self._simulator = simulator
         self._capacity = admission.amounts(node["status"]["allocatable"])
         self._devices = {r: n for r, n in self._capacity.items() if admission.is_device(r)}
@@ -46,6 +48,7 @@ class Kubelet:
         before, self.fault = self.fault, Fault.of(node)
         if self.fault == before:
             return
+        self.driver.fault = self.fault
         if self.fault.kind != before.kind:
             self._strike(before)
         if self._reporting:
@@ -72,7 +75,7 @@ class Kubelet:
     def _admit(self, pod: Object) -> None:
         active = [worker for worker in self.workers.values() if worker.active]
         used: Counter[str] = sum((worker.requests for worker in active), Counter())
-        worker = self.workers[pod["metadata"]["uid"]] = Worker(self._simulator, pod)
+        worker = self.workers[pod["metadata"]["uid"]] = Worker(self._simulator, pod, self.driver)
         if is_terminal(pod["status"]):
             # A bind may land on a pod that has ended meanwhile. No kubelet admits or starts it.
             worker.start(None)
@@ -119,10 +122,12 @@ class Kubelet:
             lost = int(fault.kind == "black-hole")
             status["capacity"] = {r: str(n) for r, n in self._devices.items()}
             status["allocatable"] = {r: str(n - lost) for r, n in self._devices.items()}
+            await self.driver.offer(self.driver.gpus - lost)
         await self._patch(status)
         self.settled = True
         if fault.kind in ("unhealthy", "reboot") and fault.lag is not None:
             await asyncio.sleep(fault.lag)
+            await self.driver.offer(fault.healthy)
             left = dict.fromkeys(self._devices, str(fault.healthy))
             await self._patch(
                 {"allocatable": left} | ({"capacity": left} if fault.kind == "reboot" else {})

@@ -37,6 +37,8 @@ class Simulator:
         """How long a program takes to obey SIGTERM, unless its pod's annotation says."""
         self.overcommits: list[list[Object]] = []
         """For each pod bound to a node with no room for it: that pod, then those it found there."""
+        self.double_allocations: list[list[Object]] = []
+        """For each refusal of a device in use: the pod, its claim, and the claim that has it."""
         self.rules: dict[str, Rule] = {}
         self.holds: dict[str, asyncio.Event] = {}
         self._supervisor = supervisor

@@ -10,6 +10,7 @@ from regang_sandbox.api import Object
 from regang_sandbox.nodes import admission, outcomes, programs, statuses
 from regang_sandbox.nodes.agents import Agent
 from regang_sandbox.nodes.connection import MERGE
+from regang_sandbox.nodes.driver import Driver, claim_names
 from regang_sandbox.nodes.executor import Step, is_agent, variables
 from regang_sandbox.nodes.outcomes import Exit, Outcome, Rejection, Wedged
 from regang_sandbox.nodes.programs import Output
@@ -23,13 +24,18 @@ _BRIEFLY = 0.3
 
 
 class Worker:
-    def __init__(self, simulator: Simulator, pod: Object) -> None:
+    def __init__(self, simulator: Simulator, pod: Object, driver: Driver) -> None:
         self.pod = pod
         self.requests = admission.requests(pod["spec"])
+        # The kubelet's admission leaves out the extended resources that a claim serves.
+        served = pod["status"].get("extendedResourceClaimStatus", {}).get("requestMappings", ())
+        for mapping in served:
+            del self.requests[mapping["resourceName"]]
         self.reporter = Reporter(simulator, pod)
         self.outputs: dict[str, Output] = defaultdict(Output)
         self.agent: Agent | None = None
         self._simulator = simulator
+        self._driver = driver
         self._spec = pod["spec"]
         self._step = Step.of(pod)
         self._mains = [
@@ -99,6 +105,8 @@ class Worker:
         """Makes `status` the kubelet's own. The programs no longer end the pod."""
         for task in self._tasks[0 if statuses.is_terminal(status) else 1 :]:
             task.cancel()
+        if statuses.is_terminal(status):
+            self._driver.unprepare(self.pod)
         self.reporter.set(status)
 
     def power_off(self) -> None:
@@ -108,6 +116,7 @@ class Worker:
 
     def abandon(self) -> None:
         self.report(False)
+        self._driver.unprepare(self.pod)
         for task in self._tasks:
             task.cancel()
         for timer in self._timers.values():
@@ -122,6 +131,7 @@ class Worker:
         self._tasks.append(running)
         how = await self._ending
         running.cancel()
+        self._driver.unprepare(self.pod)
         if not self._ran:
             reason, message = how.pod_reason, how.pod_message
             self.reporter.set(statuses.never_started(self._spec, self._started, reason, message))
@@ -137,6 +147,10 @@ class Worker:
         self.reporter.set(statuses.finished(self._spec, self._started, self._ended, how))
 
     async def _run(self, outcome: Exit | Wedged | str | None) -> None:
+        while claim_names(self.pod) and (refusal := await self._driver.prepare(self.pod)):
+            waiting = "PodInitializing" if "initContainers" in self._spec else "ContainerCreating"
+            self.reporter.set(statuses.wedged(self._spec, self._started, Wedged(waiting, "")))
+            await self._driver.complain(self.pod, refusal)
         if isinstance(outcome, Wedged):
             self.reporter.set(statuses.wedged(self._spec, self._started, outcome))
             return
