@@ -64,6 +64,14 @@ def _promise_of_a_retry(attempt: list[Object]) -> Promise:
     return next((each for each in signs if any(map(signs[each], attempt))), Promise.RETRIED)
 
 
+def _as_argo_saw(status: Object, pod: Object) -> str:
+    """Returns the phase and the message of the pod's step, from its Workflow's status."""
+    name = pod["metadata"].get("annotations", {}).get(names.ARGO_NODE_NAME, attempt_of(pod))
+    steps = (each for each in status.get("nodes", {}).values() if each["name"] == name)
+    step = next(steps, {})
+    return f"which Argo read as {step.get('phase')}: {step.get('message')}"
+
+
 class Ledger:
     """Its methods run on the sandbox's background loop."""
 
@@ -143,7 +151,8 @@ class Ledger:
         agent_lost = any(is_agent(pod) and was_lost(pod) for pod in pods)
         for attempt in () if agent_lost else earlier:
             if any(map(hit_its_bug, attempt)) and not any(map(was_disturbed, attempt)):
-                self.broken[Promise.NOT_RERUN].append(attempt_of(attempt[0]))
+                breach = f"{attempt_of(attempt[0])}, {_as_argo_saw(status, attempt[0])}"
+                self.broken[Promise.NOT_RERUN].append(breach)
         self.counts[RETRIED_HANGS] += sum(any(map(has_stalled, each)) for each in earlier)
         self.counts[RETRIED_TIMEOUTS] += sum(all(map(timed_out, each)) for each in earlier)
         if not has_ended(workflow):

@@ -33,6 +33,8 @@ class Mutation:
         (copy / self.file).write_text(text)
 
 
+_ENDS_EARLY = {"if not live:\n            update |=": "if True:\n            update |="}
+
 MUTATIONS = (
     Mutation(
         "rejections-never-wait",
@@ -67,6 +69,14 @@ MUTATIONS = (
         {"if has_stalled:": "if False:"},
     ),
     Mutation(
+        "unclear-is-the-users",
+        Promise.OUTLIVES_A_TIMEOUT,
+        ("collective_times_out",),
+        {},
+        "controllers/members/unclear.py",
+        {"if not (cause.unclear and members):": "if True:"},
+    ),
+    Mutation(
         "exit-0-is-success",
         Promise.WORK_DONE,
         ("saver_is_drained",),
@@ -80,7 +90,7 @@ MUTATIONS = (
         ("node_shut_down",),
         {"plugin": 2},
         "controllers/gang/controller.py",
-        {"if not live:": "if True:", "self._has_predecessor(gang)": "False"},
+        {**_ENDS_EARLY, "self._has_predecessor(gang)": "False"},
         seconds=40,
     ),
     Mutation(
@@ -115,7 +125,7 @@ MUTATIONS = (
         {"plugin": 2},
         "controllers/gang/controller.py",
         {
-            "if not live:": "if True:",
+            **_ENDS_EARLY,
             "await stopping.for_each(placed, lambda pod: stopping.stop(self._client, pod))": "pass",
             "await self._delete([pod for pod in pods.values() if not pod.finished])": "pass",
         },
@@ -135,6 +145,15 @@ MUTATIONS = (
         {"step": 1},
         "controllers/nodehealth/controller.py",
         {"self._queue.add_after(name, due - now)": "pass"},
+    ),
+    Mutation(
+        "placeholders-are-left",
+        Promise.NO_HOLD,
+        ("gang_loses_a_node",),
+        {"steps": 1},
+        "scheduler/writers/placeholders.py",
+        {"self._states.pop(name, None)": "pass"},
+        queued=4,
     ),
     Mutation(
         "leases-never-expire",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from regang.kube.backoff import exponential
 from regang.kube.client import Client, Params
 from regang.kube.errors import ApiError
 from regang.kube.meta import Key, Object
@@ -107,8 +108,9 @@ class Cache[T: Object]:
                     self._version = ""
                 if error.status != 410 or failures:
                     log.warning("cannot watch %s: %s", self._path, error)
-                    await asyncio.sleep(min(0.1 * 2**failures, 3) * random.uniform(0.5, 1))
-                failures = min(failures + 1, 8)
+                    pause = exponential(failures, base=0.1, cap=3)
+                    await asyncio.sleep(pause * random.uniform(0.5, 1))
+                failures += 1
 
     async def _list(self) -> None:
         began = time.monotonic()

@@ -33,6 +33,10 @@ def attempt(name, number, gpus, nodes=(), annotations=None):
     for index, each in enumerate(members):
         meta = each["metadata"]
         meta["name"] = f"{name}{number}-{index}"
+        meta["labels"] |= {names.ARGO_WORKFLOW: "wf", names.ARGO_COMPLETED: "false"}
+        meta["ownerReferences"] = [
+            {"kind": "Workflow", "name": "wf", "uid": "uid", "controller": True}
+        ]
         meta["annotations"] = {
             names.ARGO_NODE_NAME: f"wf({number}).member({index}:{index})",
             names.RANK: str(index),

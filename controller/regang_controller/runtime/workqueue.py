@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Hashable
 
 from prometheus_client import Counter
 
+from regang.kube.backoff import exponential
 from regang.kube.errors import ApiError
-from regang_controller.runtime.backoff import exponential
 
 log = logging.getLogger(__name__)
 

@@ -40,7 +40,7 @@ async def delete(client: Client, pod: Pod) -> None:
 
 
 async def stop(client: Client, pod: Pod, cause: Cause | None = None) -> Pod | None:
-    """Has the kubelet end the pod, by its deadline. Reslots the pod, unless it has gone."""
+    """Has the kubelet end the pod, by its deadline. Returns the pod, unless it has gone."""
     note = cause.model_dump_json(exclude_none=True) if cause else ""
     if pod.spec.active_deadline_seconds == 1 and pod.metadata.annotations.get(STOPPED_FOR) == note:
         return pod

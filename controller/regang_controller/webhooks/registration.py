@@ -9,12 +9,12 @@ from prometheus_client import Gauge
 
 from regang import webhook_probe
 from regang.api import names, resources
+from regang.kube.backoff import exponential
 from regang.kube.cache import Cache
 from regang.kube.client import Client, ignore_status
 from regang.kube.errors import ApiError
 from regang.kube.meta import Object
 from regang_controller.context import Context, LeaderContext
-from regang_controller.runtime.backoff import exponential
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.webhooks import configuration
 from regang_controller.webhooks.cert_rotator import CertRotator

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from regang.kube.backoff import exponential
 from regang.kube.cache import Cache
 from regang.kube.meta import Key
 from regang_controller.controllers.gang.create import CreationError
-from regang_controller.runtime.backoff import exponential
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.services.quota.usage import Quota
 

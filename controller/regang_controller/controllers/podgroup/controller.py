@@ -9,13 +9,13 @@ from typing import Any
 from regang.api.gang import Phase
 from regang.groups.membership import GangKey, Source, gang_key
 from regang.groups.phase import decide
+from regang.kube.backoff import exponential
 from regang.kube.cache import Cache
 from regang.kube.client import ignore_status
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
 from regang_controller.context import LeaderContext
 from regang_controller.controllers.podgroup.counts import PodGroupCounts
-from regang_controller.runtime.backoff import exponential
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.scheduler.cache.foreign_members import ForeignMembers
 from regang_controller.scheduler.sources import volcano

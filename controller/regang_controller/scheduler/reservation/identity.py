@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from regang.api import names
 from regang.api.reservations import FailedAttempt, Holder, Purpose
-from regang.argo.node_names import without_attempts
 from regang.groups.membership import scheduling_key
 from regang.groups.rendezvous import digest
+from regang.groups.step_members import attempts_key
 from regang.kube.pods import Pod
 
 
 def reservation_name(member: Pod) -> str:
     """Returns the name of the reservation of this pod's gang."""
     key = scheduling_key(member)
-    parts = (key.namespace, step) if (step := _step(member)) else key
+    parts = (key.namespace, step) if (step := attempts_key(member)) else key
     return f"reservation-{digest(*parts)}"
 
 
@@ -25,7 +25,7 @@ def holder_of(
         namespace=member.metadata.namespace,
         gang=scheduling_key(member).name,
         workflow=member.metadata.labels.get(names.ARGO_WORKFLOW, ""),
-        step=_step(member),
+        step=attempts_key(member) or "",
         failed=failed,
         purpose=Purpose.RETRY if failed else Purpose.WAITING,
         since=since,
@@ -50,10 +50,3 @@ def is_later_attempt(member: Pod, failed: FailedAttempt) -> bool:
     if created == failed.created:
         return digest(*scheduling_key(member)) != failed.gang
     return created > failed.created
-
-
-def _step(member: Pod) -> str:
-    if member.owner("Gang"):
-        return member.metadata.labels.get(names.STEP_KEY, "")
-    key = scheduling_key(member)
-    return digest(key.owner, key.name, without_attempts(key.attempt)) if key.attempt else ""

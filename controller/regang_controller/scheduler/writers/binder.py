@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from regang.api.resources import PODS
+from regang.kube.backoff import exponential
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.pods import Pod
-from regang_controller.runtime.backoff import exponential
 from regang_controller.scheduler import metrics
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 
-from regang_controller.runtime.backoff import exponential
+from regang.kube.backoff import exponential
 from regang_controller.scheduler.cache.cache import SchedulerCache
 from regang_controller.scheduler.cache.pod_group_info import BindFailure, PodGroupInfo
 from regang_controller.scheduler.decisions import Bind

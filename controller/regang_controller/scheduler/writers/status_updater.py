@@ -8,12 +8,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from regang.api.resources import PODS
+from regang.kube.backoff import exponential
 from regang.kube.client import STRATEGIC
 from regang.kube.errors import ApiError
 from regang.kube.meta import Meta, timestamp
 from regang.kube.pods import Pod
 from regang_controller.context import LeaderContext
-from regang_controller.runtime.backoff import exponential
 from regang_controller.runtime.round_robin import RoundRobinQueue
 from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
 from regang_controller.scheduler.decisions import Report
