@@ -27,9 +27,10 @@ controller:
   nodeSelector: {}
   tolerations: []
 
+# The ServiceAccount of Argo's controller, which gangs need to have one more right than Argo's stock
+# manifests give it. If it lacks that right, `regang doctor` prints the values to set here.
 argo:
   namespace: argo
-  # The workflow controller's ServiceAccount. Argo's Helm chart names it otherwise.
   serviceAccount: argo
   # Has no effect. `helm upgrade --reuse-values` passes it on from release 0.1.0.
   configMap: ""

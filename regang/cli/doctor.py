@@ -47,7 +47,7 @@ async def _examine(client: Client, namespace: str, account: str | None) -> list[
         guarded("leader", controller.leader(client, installed)),
         guarded("webhook", controller.webhook(client, installed)),
         guarded("policy", controller.policy(client)),
-        guarded("argo", argo.argo(client, enabled)),
+        guarded("argo", argo.argo(client, enabled, installed)),
     ]
     for each in enabled:
         checks.append(guarded(f"plugin/{each}", plugin.plugin(client, each, installed)))

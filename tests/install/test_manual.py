@@ -1,5 +1,6 @@
 """The commands in docs/install.md, run as a newcomer would run them."""
 
+import json
 import os
 import re
 import subprocess
@@ -18,6 +19,22 @@ from tests.workflows import ON_ERROR, has_our_taint, phases, recorded, set_polic
 ROOT = MANIFESTS.parent
 # The sandbox has no registry and no Argo Deployment, and its controller runs as a process.
 NOT_HERE = ("pip ", "docker ", "kubectl -n argo set env")
+# Under the names that Argo's chart gives a release `wf`, and without the rights that it now grants.
+ARGO_BY_HELM = yaml.safe_load("""
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: wf-argo-workflows-workflow-controller
+  labels: {helm.sh/chart: argo-workflows-0.45.0}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: workflow-controller}}
+  template:
+    metadata: {labels: {app: workflow-controller}}
+    spec:
+      serviceAccountName: wf-argo-workflows-workflow-controller
+      containers: [{name: controller, image: "quay.io/argoproj/workflow-controller:v3.6.0"}]
+""")
 
 
 def blocks(page, language, heading=""):
@@ -84,6 +101,15 @@ def test_from_audit_to_observe_to_enforce_to_removal(tools, argo_tools):
                 sandbox.control_plane.create_namespace(name)
             add_pull_secret(team.api.within("team-a"), "default")
             run("\n".join(blocks("install.md", "sh", "4. Gangs")))
+            run("regang doctor -n team-a")
+
+            sandbox.control_plane.create_namespace("2027").apply(ARGO_BY_HELM)
+            report = json.loads(run("regang doctor -n team-a -o json || true"))
+            mends = {each["check"]: each["mend"] for each in report if each["status"] == "fail"}
+            assert list(mends) == ["argo-plugins", "argo-rbac"]
+            assert "controller.extraEnv" in mends["argo-plugins"]
+            assert mends["argo-rbac"].startswith("helm upgrade regang ")
+            run("\n".join(mends.values()))
             run("regang doctor -n team-a")
 
             run("regang uninstall --yes")

@@ -6,6 +6,7 @@ import msgspec
 
 from regang.api import resources
 from regang.cli.checks.results import Result, account_may, guarded
+from regang.cli.installation import Installation
 from regang.kube.client import Client
 from regang.kube.meta import Object, PartialStruct
 from regang.kube.podspec import Named
@@ -68,21 +69,29 @@ class _Served(PartialStruct):
     resources: tuple[Named, ...] = ()
 
 
-async def argo(client: Client, plugin_namespaces: list[str]) -> list[Result]:
+async def argo(
+    client: Client, plugin_namespaces: list[str], installed: Installation
+) -> list[Result]:
     """Checks each of Argo's controllers. Plugin support is checked only if a namespace needs it."""
     served = await client.find(f"/apis/{resources.WORKFLOWS.api_version}", _Served)
     # Argo CD and Argo Events share the group.
     if served is None or Named(resources.WORKFLOWS.plural) not in served.resources:
         mend = "install Argo Workflows, unless you want only the gang scheduler"
         return [Result("argo", "warn", "Argo Workflows is not installed", mend)]
+    controllers = [
+        (deployment, container)
+        for deployment in await client.list(resources.DEPLOYMENTS.path(), _Deployment)
+        for container in filter(_is_controller, deployment.spec.template.spec.containers)
+    ]
+    # The chart's values name one account, so setting them for one Argo would cut off another.
+    by_values = installed if installed.release and len(controllers) == 1 else None
     results = []
-    for deployment in await client.list(resources.DEPLOYMENTS.path(), _Deployment):
-        for container in filter(_is_controller, deployment.spec.template.spec.containers):
-            results.append(_version(deployment, container))
-            if plugin_namespaces:
-                results.append(_switch(deployment, container))
-                rights = _task_sets(client, deployment, plugin_namespaces[0])
-                results += await guarded("argo-rbac", rights)
+    for deployment, container in controllers:
+        results.append(_version(deployment, container))
+        if plugin_namespaces:
+            results.append(_switch(deployment, container))
+            rights = _task_sets(client, deployment, plugin_namespaces[0], by_values)
+            results += await guarded("argo-rbac", rights)
     mend = f"see for yourself that it is {_supported()} and, for gangs, has {_SWITCH}=true"
     return results or [Result("argo", "warn", "found no Deployment of Argo's controller", mend)]
 
@@ -114,22 +123,30 @@ def _switch(deployment: _Deployment, container: _Container) -> Result:
     if stated and stated[-1] in _TRUE:
         return Result("argo-plugins", "ok", "executor plugins are on")
     mend = f"kubectl -n {namespace} set env deploy/{name} {_SWITCH}=true"
+    if "helm.sh/chart" in deployment.metadata.labels:
+        mend += "  # to keep it, add it to controller.extraEnv in Argo's Helm values"
     if not stated and (variables or container.env_from):
         return Result("argo-plugins", "warn", f"cannot tell whether {_SWITCH} is set", mend)
     mend += ", and remove its flag --executor-plugins" if flags else ""
     return Result("argo-plugins", "fail", "executor plugins are off", mend)
 
 
-async def _task_sets(client: Client, deployment: _Deployment, namespace: str) -> list[Result]:
+async def _task_sets(
+    client: Client, deployment: _Deployment, namespace: str, by_values: Installation | None
+) -> list[Result]:
     account = (deployment.metadata.namespace, deployment.spec.template.spec.service_account_name)
     resource = "workflowtasksets.argoproj.io/status"
     if await account_may(client, account, namespace, "patch", resource):
         return [Result("argo-rbac", "ok", "Argo may clear finished plugin tasks")]
-    mend = (
-        f"kubectl create clusterrole argo-tasksets --verb=patch --resource={resource} && "
-        "kubectl create clusterrolebinding argo-tasksets --clusterrole=argo-tasksets "
-        f"--serviceaccount={':'.join(account)}"
-    )
+    if by_values:
+        values = "argo.namespace={},argo.serviceAccount={}".format(*account)
+        mend = f"{by_values.restore} --set-string {values}"
+    else:
+        mend = (
+            f"kubectl create clusterrole argo-tasksets --verb=patch --resource={resource} && "
+            "kubectl create clusterrolebinding argo-tasksets --clusterrole=argo-tasksets "
+            f"--serviceaccount={':'.join(account)}"
+        )
     return [Result("argo-rbac", "fail", f"{'/'.join(account)} may not patch {resource}", mend)]
 
 
