@@ -1,5 +1,6 @@
 """The verbs of `regang-sandbox`."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,15 +13,24 @@ from regang_sandbox import session
 from regang_sandbox.api import Api, ApiError
 from regang_sandbox.nodes import fleet
 from regang_sandbox.nodes.faults import ALLOCATABLE_LAG, NODE_MONITOR_LAG, Fault, Kind
-from regang_sandbox.tools import Unavailable
+from regang_sandbox.tools import KUBERNETES_RELEASES, KUBERNETES_VARIABLE, Unavailable
 
 _FAULTS = [kind for kind in get_args(Kind) if kind != "none"]
 
 
 @click.group()
+@click.option(
+    "--kubernetes",
+    type=click.Choice(KUBERNETES_RELEASES),
+    envvar=KUBERNETES_VARIABLE,
+    show_envvar=True,
+    help="The version of Kubernetes to start. Default: the newest.",
+)
 @click.pass_context
-def sandbox(context: click.Context) -> None:
+def sandbox(context: click.Context, kubernetes: str | None) -> None:
     """A local cluster: real Kubernetes, real Argo and regang, on simulated GPU nodes."""
+    if kubernetes:
+        os.environ[KUBERNETES_VARIABLE] = kubernetes
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     context.with_resource(_plain_errors())
 

@@ -15,14 +15,16 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 from rich.console import Console
 
-KUBERNETES_VERSION = "1.34.3"
-_PACKAGES = (
-    f"kubernetes-server={KUBERNETES_VERSION}",
-    f"kubernetes-client={KUBERNETES_VERSION}",
-    "etcd=3.4.16",
-    "kubernetes-helm=4.2.0",
-    "argo-cli=4.0.4",
-)
+KUBERNETES_VARIABLE = "REGANG_SANDBOX_KUBERNETES"
+KUBERNETES_RELEASES = {
+    "1.30": "1.30.3",
+    "1.31": "1.31.4",
+    "1.32": "1.32.3",
+    "1.33": "1.33.4",
+    "1.34": "1.34.3",
+}
+"""The patch release that stands for each minor version. The last is the default."""
+_PACKAGES = ("etcd=3.4.16", "kubernetes-helm=4.2.0", "argo-cli=4.0.4")
 _ARGO_MODULE = "github.com/argoproj/argo-workflows/v4"
 _ARGO_BUILD = Path(__file__).with_name("argo_build")
 _ARGO_MANIFESTS = {
@@ -67,11 +69,26 @@ class KueueTools:
     manifests: Path
 
 
+def kubernetes_version() -> str:
+    """The release of Kubernetes that the environment asks for, such as 1.34.3."""
+    asked = os.environ.get(KUBERNETES_VARIABLE) or [*KUBERNETES_RELEASES][-1]
+    if asked not in KUBERNETES_RELEASES:
+        known = ", ".join(KUBERNETES_RELEASES)
+        raise ValueError(f"{KUBERNETES_VARIABLE} must be one of {known}, not {asked!r}")
+    return KUBERNETES_RELEASES[asked]
+
+
 @cache
 def tools() -> Tools:
     """Kubernetes, etcd and their command-line clients, from conda-forge."""
-    folder = _conda("Kubernetes", _PACKAGES) / "bin"
+    kubernetes = (f"kubernetes-{part}={kubernetes_version()}" for part in ("server", "client"))
+    folder = _conda("Kubernetes", (*kubernetes, *_PACKAGES)) / "bin"
     return Tools(**{name: folder / name.replace("_", "-") for name in Tools.__annotations__})
+
+
+def actionlint() -> Path:
+    """The linter of GitHub Actions workflows. shellcheck, which it calls, is in the same folder."""
+    return _conda("actionlint", ("actionlint=1.7.12", "shellcheck=0.11.0")) / "bin/actionlint"
 
 
 @cache

@@ -12,7 +12,7 @@ from regang_sandbox.nodes.faults import ALLOCATABLE_LAG, NODE_MONITOR_LAG, SIMUL
 from regang_sandbox.nodes.kubelet import ready_condition
 from regang_sandbox.nodes.simulator import Simulator
 from regang_sandbox.processes import LOOPBACK
-from regang_sandbox.tools import KUBERNETES_VERSION
+from regang_sandbox.tools import kubernetes_version
 from regang_sandbox.waiting import until
 
 GPU = "nvidia.com/gpu"
@@ -46,7 +46,7 @@ def node_object(
             "capacity": capacity,
             "allocatable": capacity,
             "conditions": [ready_condition()],
-            "nodeInfo": {"bootID": str(uuid.uuid4()), "kubeletVersion": f"v{KUBERNETES_VERSION}"},
+            "nodeInfo": {"bootID": str(uuid.uuid4()), "kubeletVersion": f"v{kubernetes_version()}"},
         },
     }
 
