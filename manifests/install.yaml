@@ -491,6 +491,194 @@ spec:
         required:
         - spec
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: incidents.regang.io
+spec:
+  group: regang.io
+  scope: Namespaced
+  names:
+    kind: Incident
+    plural: incidents
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources: {}
+    additionalPrinterColumns:
+    - name: Workflow
+      type: string
+      jsonPath: .spec.failures[0].workflow
+    - name: Rule
+      type: string
+      jsonPath: .spec.rule
+    - name: Node
+      type: string
+      jsonPath: .spec.node.name
+    - name: GPUs
+      type: integer
+      jsonPath: .spec.failures[0].gpus
+    - name: Recovery
+      type: string
+      jsonPath: .spec.failures[0].recovery
+    - name: Age
+      type: date
+      jsonPath: .spec.failures[0].failedAt
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: The record of a failure that was the infrastructure's, or may have been.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What went wrong and where, and the work that it cost.
+            type: object
+            properties:
+              cause:
+                description: '`unclear` if the program and the infrastructure can both cause such a failure.'
+                enum:
+                - infrastructure
+                - unclear
+                type: string
+              rule:
+                description: The rule that recognised the failure.
+                type: string
+                maxLength: 253
+              summary:
+                description: The first failure in one line, with no text from a log.
+                type: string
+                maxLength: 1024
+              node:
+                description: The node on which the first pod failed, as it was then.
+                type: object
+                properties:
+                  name:
+                    description: The node's name.
+                    type: string
+                    maxLength: 253
+                  providerID:
+                    description: The machine's id at its provider.
+                    type: string
+                    maxLength: 1024
+                  gpuProduct:
+                    description: The model of its GPUs, from its labels.
+                    type: string
+                    maxLength: 253
+                required: []
+              evidence:
+                description: 'Whose word puts the node at fault: the `platform`''s, or that of text or
+                  an exit code which a `tenant` can produce. Unset if the node is not at fault.'
+                enum:
+                - none
+                - platform
+                - tenant
+                type: string
+              failures:
+                description: One failure, or several if a storm on one node was folded together.
+                type: array
+                items:
+                  description: One failed attempt at a step, or at a whole gang.
+                  type: object
+                  properties:
+                    id:
+                      description: Identifies the failure, so that it is recorded only once.
+                      type: string
+                      maxLength: 253
+                    stepKey:
+                      description: A digest that all attempts at the step or gang share.
+                      type: string
+                      maxLength: 253
+                    workflow:
+                      description: The Workflow's name.
+                      type: string
+                      maxLength: 253
+                    workflowUid:
+                      description: The Workflow's uid.
+                      type: string
+                      maxLength: 253
+                    step:
+                      description: The name of the attempt's node in the Workflow.
+                      type: string
+                      maxLength: 1024
+                    attempt:
+                      description: The number of attempts that came before this one.
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                    gang:
+                      description: The gang's name.
+                      type: string
+                      maxLength: 253
+                    pod:
+                      description: The pod that failed first.
+                      type: string
+                      maxLength: 253
+                    members:
+                      description: The number of pods that the failure stopped.
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                    gpus:
+                      description: The GPUs of all those pods.
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                    startedAt:
+                      type: string
+                      format: date-time
+                      description: When the attempt began to run, if it did.
+                    failedAt:
+                      description: When it failed.
+                      type: string
+                      format: date-time
+                    stoppedAt:
+                      type: string
+                      format: date-time
+                      description: When the last of its pods ended.
+                    restartedAt:
+                      type: string
+                      format: date-time
+                      description: When a later attempt began to run.
+                    idleUntil:
+                      type: string
+                      format: date-time
+                      description: 'When the wait ended: by a restart, by the next failure, or by giving
+                        up.'
+                    recovery:
+                      description: What has become of the work.
+                      enum:
+                      - FailedAgain
+                      - NotRetried
+                      - Restarted
+                      - Succeeded
+                      - Waiting
+                      type: string
+                    outcome:
+                      description: What regang did, as in the annotation of that name.
+                      type: string
+                      maxLength: 253
+                    observed:
+                      description: Whether regang was in Observe mode.
+                      type: boolean
+                  required:
+                  - id
+                  - failedAt
+                  - recovery
+                maxItems: 100
+                minItems: 1
+            required:
+            - cause
+            - rule
+            - failures
+        required:
+        - spec
+---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
@@ -691,9 +879,9 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  # Whoever may see a namespace's pods may see its Gangs.
+  # Whoever may see a namespace's pods may see its Gangs and Incidents.
   - apiGroups: [regang.io]
-    resources: [gangs]
+    resources: [gangs, incidents]
     verbs: [get, list, watch]
 
 ---

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import msgspec
 from pydantic import BaseModel
 
-from regang.api import gang, names, policy, resources
+from regang.api import gang, incident, names, policy, resources
 
 Json = dict[str, Any]
 
@@ -20,13 +21,13 @@ _ONLY_DEFAULT = {
 
 
 def definitions() -> list[Json]:
-    """Returns the CRDs of ClusterRetryPolicy and Gang."""
+    """Returns the CRDs of ClusterRetryPolicy, Gang and Incident."""
     return [
         _definition(
             resources.POLICIES,
             "Cluster",
             "How regang treats failures across the cluster.",
-            (policy.PolicySpec, policy.PolicyStatus),
+            _parts(policy.PolicySpec, policy.PolicyStatus),
             _POLICY_COLUMNS,
             {"x-kubernetes-validations": [_ONLY_DEFAULT]},
         ),
@@ -34,35 +35,45 @@ def definitions() -> list[Json]:
             resources.GANGS,
             "Namespaced",
             "Pods that start together or not at all, and end as one.",
-            (gang.GangSpec, gang.GangStatus),
+            _parts(gang.GangSpec, gang.GangStatus),
             gang.COLUMNS,
             {"required": ["spec"]},
         ),
+        _definition(
+            resources.INCIDENTS,
+            "Namespaced",
+            "The record of a failure that was the infrastructure's, or may have been.",
+            {"spec": msgspec.json.schema(incident.IncidentSpec)},
+            incident.COLUMNS,
+            {"required": ["spec"]},
+        ),
     ]
+
+
+def _parts(spec: type[BaseModel], status: type[BaseModel]) -> dict[str, Json]:
+    return {"spec": spec.model_json_schema(), "status": status.model_json_schema()}
 
 
 def _definition(
     resource: resources.Resource,
     scope: str,
     description: str,
-    models: tuple[type[BaseModel], type[BaseModel]],
+    parts: dict[str, Json],
     columns: list[Json],
     constraints: Json,
 ) -> Json:
-    spec, status = (model.model_json_schema() for model in models)
     properties = {
         "apiVersion": {"type": "string"},
         "kind": {"type": "string"},
         "metadata": {"type": "object"},
-        "spec": _structural(spec, spec.get("$defs", {})),
-        "status": _structural(status, status.get("$defs", {})),
+        **{name: _structural(part, part.get("$defs", {})) for name, part in parts.items()},
     }
     schema = {"type": "object", "description": description, "properties": properties}
     version = {
         "name": names.VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        "subresources": {"status": {}} if "status" in parts else {},
         "additionalPrinterColumns": columns,
         "schema": {"openAPIV3Schema": schema | constraints},
     }
@@ -95,6 +106,8 @@ def _structural(schema: Json, shared: Json) -> Json:
         return schema | {"x-kubernetes-int-or-string": True}
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
+    if "enum" in schema:
+        schema.setdefault("type", "string")
     if "items" in schema:
         schema["items"] = _structural(schema["items"], shared)
     if "properties" in schema:

@@ -48,6 +48,7 @@ DEVICE_CLASSES = Resource(_DRA, "DeviceClass", "deviceclasses")
 DEVICE_TAINT_RULES = Resource(_DRA, "DeviceTaintRule", "devicetaintrules")
 
 GANGS = Resource(names.API_VERSION, "Gang", "gangs")
+INCIDENTS = Resource(names.API_VERSION, "Incident", "incidents")
 POLICIES = Resource(names.API_VERSION, "ClusterRetryPolicy", "clusterretrypolicies")
 
 _ARGO = "argoproj.io/v1alpha1"

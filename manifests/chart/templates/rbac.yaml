@@ -94,7 +94,7 @@ metadata:
     {{- include "regang.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  # Whoever may see a namespace's pods may see its Gangs.
+  # Whoever may see a namespace's pods may see its Gangs and Incidents.
   - apiGroups: [regang.io]
-    resources: [gangs]
+    resources: [gangs, incidents]
     verbs: [get, list, watch]

@@ -1,0 +1,1 @@
+"""Works out what failures cost. Every view of the history takes its figures from here."""
