@@ -7,7 +7,7 @@ import logging
 import signal
 import time
 
-from regang.api import resources
+from regang.api import names, resources
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.credentials import Credentials
@@ -73,7 +73,8 @@ def _view(settings: Settings, client: Client) -> Context:
 class _Replica:
     def __init__(self, settings: Settings, client: Client) -> None:
         self.context = context = _view(settings, client)
-        self.election = Election(client, settings.namespace)
+        answers_to = {names.SCHEDULER_NAMES: ",".join(settings.scheduler_names)}
+        self.election = Election(client, settings.namespace, answers_to)
         self.cert_rotator = CertRotator(context)
         self.registrar = Registrar(context, self.cert_rotator)
         self.predictor = RetryPredictor(client, context.policies)

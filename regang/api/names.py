@@ -79,6 +79,8 @@ RERUN = "regang.io/rerun"
 RESERVED_FOR = "regang.io/reserved-for"
 # On a placeholder: when it was last updated, so that a restarted kube-scheduler counts it.
 RENEWED_AT = "regang.io/renewed-at"
+# On the leader's Lease: every `schedulerName` that it answers to, with commas between them.
+SCHEDULER_NAMES = "regang.io/scheduler-names"
 
 # The condition of a pod whose end the status webhook holds back.
 HELD = "regang.io/Held"

@@ -4,6 +4,7 @@ A name is a path. `wf(1).train[0].fit(3:item)(0)` is attempt 0 at item 3 of the 
 first step group of the task `train`, in attempt 1 at the workflow `wf`.
 """
 
+import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -137,6 +138,13 @@ def attempts(node_name: str) -> tuple[int, ...]:
 def without_attempts(node_name: str) -> str:
     """Returns what all attempts at a step share, whether the step or its DAG is retried."""
     return _ATTEMPT.sub("", node_name)
+
+
+def short(workflow: str, node_name: str) -> str:
+    """Returns a step's name for people: its tasks and loop items, as in `sweep(2:lr=1).fit`."""
+    path = levels(workflow, node_name)
+    children = (b.node_name[len(a.node_name) :] for a, b in itertools.pairwise(path))
+    return ".".join(without_attempts(child).partition(".")[2] for child in children)
 
 
 def position(node_name: str) -> str:

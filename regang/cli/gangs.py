@@ -2,12 +2,12 @@
 
 import click
 
-from regang.api import names, resources
+from regang.api import resources
 from regang.api.own_pods import is_own
 from regang.api.stored_gang import StoredGang
-from regang.cli import evidence, installation, placeholders, terminal
+from regang.cli import evidence, installation, leader, placeholders, terminal
 from regang.cli.target import Target, output_option, targeted
-from regang.cli.views.gangs import GangView, views
+from regang.cli.views.gangs import KUBE_SCHEDULER, GangView, views
 from regang.kube.client import Client
 from regang.kube.pods import Pod
 
@@ -33,13 +33,17 @@ def gangs(target: Target, output: str | None) -> None:
 
 
 async def _read(client: Client, namespace: str) -> list[GangView]:
-    ours = {"fieldSelector": f"spec.schedulerName={names.SCHEDULER}"}
-    pods = await client.list(resources.PODS.path(namespace), Pod, params=ours)
-    declared = await evidence.listed_if_allowed(client, resources.GANGS, namespace, StoredGang)
     home = await installation.namespace(client)
+    schedulers = leader.scheduler_names(await leader.lease(client, home))
+    pods: list[Pod] = []
+    for test in [f"={name}" for name in schedulers] if schedulers else [f"!={KUBE_SCHEDULER}"]:
+        ours = {"fieldSelector": f"spec.schedulerName{test}"}
+        pods += await client.list(resources.PODS.path(namespace), Pod, params=ours)
+    declared = await evidence.listed_if_allowed(client, resources.GANGS, namespace, StoredGang)
     reservations = await placeholders.reservations(client, home, namespace)
     pods = [pod for pod in pods if not is_own(pod, home)]
-    return views(declared or (), pods, reservations, await evidence.silent_nodes(client, pods))
+    silent = await evidence.silent_nodes(client, pods)
+    return views(declared or (), pods, reservations, silent, schedulers)
 
 
 def _row(gang: GangView) -> tuple[terminal.Cell, ...]:

@@ -7,7 +7,7 @@ import msgspec
 
 from regang.api import resources
 from regang.api.own_pods import is_own
-from regang.cli import evidence, installation, terminal
+from regang.cli import evidence, installation, leader, terminal
 from regang.cli.target import Target, name_of, output_option, targeted
 from regang.cli.views import fleet, gpus
 from regang.kube.client import Client
@@ -36,6 +36,9 @@ async def _read(client: Client, name: str | None) -> list[tuple[Node, fleet.Node
     fields = f"{live},spec.nodeName={name}" if name else live
     pods = await evidence.listed_if_allowed(client, resources.PODS, "", Pod, fieldSelector=fields)
     home = await installation.namespace(client)
+    lease = await leader.lease(client, home)
+    if lease and (outage := leader.outage(lease)):
+        terminal.note(f"warning: {outage}, so no failure counts against a node")
     in_use: Counter[str] = Counter()
     for pod in pods or ():
         if not is_own(pod, home):
@@ -60,6 +63,8 @@ def _list(views: list[fleet.NodeView], output: str | None) -> None:
             for v in views
         )
         terminal.table(("NAME", "STATUS", "GPUS", "IN-USE", "STRIKES", "UNTIL", "REASON"), rows)
+        if total := sum(v.gpus for v in views):
+            terminal.note(f"Usable GPUs: {sum(v.gpus_usable for v in views):,} of {total:,}")
     else:
         terminal.note("No nodes found.")
 
@@ -74,7 +79,7 @@ def _describe(view: fleet.NodeView, ticket: fleet.Ticket, output: str | None) ->
         "Status": view.status,
         "Reason": view.reason,
         "Until": _until(view),
-        "GPUs": f"{view.gpus_healthy} of {view.gpus} healthy{in_use}",
+        "GPUs": f"{view.gpus_healthy} of {view.gpus} healthy, {view.gpus_usable} usable{in_use}",
         "Product": view.product,
         "Driver": ticket.driver,
         "Provider ID": ticket.provider_id,

@@ -23,7 +23,7 @@ _STYLES = {
     word: style
     for style, words in {
         "green": "Healthy Succeeded ok",
-        "yellow": "Suspect Pending Scheduling Restarting warn",
+        "yellow": "Suspect Degraded Pending Scheduling Restarting warn",
         "red": "Quarantined NotReady Failed FAIL",
         "magenta": "Error infrastructure",
         "cyan": "Running",

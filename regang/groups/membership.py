@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from regang.api import names
-from regang.argo.node_names import enclosing
+from regang.argo.node_names import enclosing, short
 from regang.kube.meta import Object
 from regang.kube.pods import Pod
 
@@ -55,6 +55,19 @@ def scheduling_key(pod: Pod) -> GangKey:
     """Returns the key under which the pod is scheduled. A lone pod is a gang of one."""
     meta = pod.metadata
     return gang_key(pod) or GangKey(meta.namespace, Source.ALONE, meta.name, meta.uid)
+
+
+def display_name(pod: Pod) -> str:
+    """Returns a name for the pod's gang that tells it from the others of its workflow.
+
+    The gangs of a sweep all have one label, so the name also says which task or item this is.
+    """
+    key = scheduling_key(pod)
+    step = short(pod.metadata.labels.get(names.ARGO_WORKFLOW, ""), key.attempt)
+    if not step:
+        return key.name
+    says_label = step.partition("(")[0] == key.name or step.endswith(f".{key.name}")
+    return step if says_label else f"{step}.{key.name}"
 
 
 def is_required(pod: Pod) -> bool:

@@ -4,9 +4,11 @@ import pytest
 import yaml
 
 from regang.api import names
+from regang.cli.views import fleet, gangs
 from regang_sandbox.waiting import until
+from tests import builders
 from tests.builders import raw_pod
-from tests.cli.objects import container, gang_body, member
+from tests.cli.objects import container, gang_body, kubeconfig_with, member
 from tests.cli.running import data, error, run
 
 PIN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -75,6 +77,73 @@ def test_release_warns_of_a_signal_that_still_stands(cluster):
     cluster.api.patch("Node", "a", sick, sub="status", style="strategic")
     assert "XIDErrors=True" in data("nodes", "a", on=cluster)["reason"]
     assert "XIDErrors=True" in run("release", "a", on=cluster).stderr
+
+
+@pytest.mark.parametrize(
+    ("shape", "status", "usable"),
+    [
+        ({}, "Healthy", 8),
+        ({"gpus": 0}, "Healthy", 0),
+        ({"allocatable": 7}, "Degraded", 7),
+        ({"allocatable": 0}, "Degraded", 0),
+        ({"gpus": "0"}, "Degraded", 0),
+        ({"taints": [{"key": names.TAINT}]}, "Quarantined", 0),
+        ({"unschedulable": True}, "Cordoned", 0),
+        ({"conditions": {"Ready": "Unknown"}}, "NotReady", 0),
+    ],
+)
+def test_a_nodes_status_and_usable_gpus(shape, status, usable):
+    view = fleet.view(builders.node(**shape), 0)
+    assert (view.status, view.gpus_usable) == (status, usable)
+
+
+def test_nodes_tells_of_lost_gpus_and_of_a_controller_that_is_down(kube):
+    kube.nodes.add("good", "held", "lost", inert=True)
+    kube.api.patch("Node", "lost", {"status": {"allocatable": {builders.GPU: "0"}}}, sub="status")
+    run("quarantine", "held", on=kube)
+    result = run("nodes", on=kube)
+    assert [row.split()[:3] for row in result.stdout.splitlines()[1:]] == [
+        ["held", "Quarantined", "8/8"],
+        ["lost", "Degraded", "0/8"],
+        ["good", "Healthy", "8/8"],
+    ]
+    assert "Usable GPUs: 8 of 24" in result.stderr
+    assert "controller is down" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("around", "name"),
+    [
+        ("wf(1)", "train"),
+        ("wf[0].train(2)", "train"),
+        ("wf[0].train(0:lr:0.1)(2)", "train(0:lr:0.1)"),
+        ("wf.sweep(1:a.b)[0].train(0)", "sweep(1:a.b).train"),
+        ("wf.small(0)", "small.train"),
+    ],
+)
+def test_a_gang_is_named_after_its_step(around, name):
+    pod = builders.step_pod(f"{around}[0].member(0:0)", schedulerName=names.SCHEDULER)
+    pod.metadata.labels[names.GANG] = "train"
+    assert [gang.name for gang in gangs.views([], [pod], [])] == [name]
+
+
+def test_gangs_under_a_further_scheduler_name(cluster):
+    cluster.regang.start(flags=["--scheduler-name=volcano"])
+    for name, scheduler, labels in (
+        ("ours", "volcano", {names.GANG: "ours", names.GANG_SIZE: "2"}),
+        ("lone", "volcano", {}),
+        ("theirs", "yunikorn", {names.GANG: "theirs", names.GANG_SIZE: "2"}),
+    ):
+        place = {"namespace": cluster.namespace, "schedulerName": scheduler}
+        cluster.api.create(raw_pod(name, labels=labels, **place))
+    cluster.api.wait("Pod", "lone", lambda pod: pod["status"]["conditions"])
+
+    def listed(kubeconfig):
+        return {gang["name"] for gang in data("gangs", "-n", cluster.namespace, on=kubeconfig)}
+
+    assert listed(cluster) == {"ours", "lone"}
+    rights = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]
+    assert listed(kubeconfig_with(cluster, rights)) == {"ours", "theirs"}
 
 
 def test_gangs_of_each_kind(cluster):

@@ -6,7 +6,7 @@ import logging
 import socket
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 
 import msgspec
@@ -15,7 +15,7 @@ from prometheus_client import Gauge
 from regang.api import names, resources
 from regang.kube.client import Client, ignore_status
 from regang.kube.errors import ApiError
-from regang.kube.meta import Object, PartialStruct
+from regang.kube.leases import Lease, LeaseSpec
 from regang.kube.retrying import retry_transient
 
 log = logging.getLogger(__name__)
@@ -32,28 +32,20 @@ Lead = Callable[[Client, float], Awaitable[None]]
 """Runs the leader's loops, given a fenced client and the monotonic time of the election."""
 
 
-class _Holding(PartialStruct):
-    holder_identity: str = ""
-    lease_duration_seconds: int = 0
-    acquire_time: str | None = None
-    renew_time: str | None = None
-    lease_transitions: int = 0
-
-
-class _Lease(Object):
-    spec: _Holding = msgspec.field(default_factory=_Holding)
-
-
 class Election:
     """Competes for the Lease, and runs the leader's loops while this replica holds it."""
 
-    def __init__(self, client: Client, namespace: str) -> None:
+    def __init__(
+        self, client: Client, namespace: str, annotations: Mapping[str, str] | None = None
+    ) -> None:
+        """`annotations` go on the Lease while this replica holds it."""
+        self._annotations = annotations
         self.tried = asyncio.Event()
         self._client = client
         self._namespace = namespace
         self._path = resources.LEASES.path(namespace, names.LEASE)
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
-        self._lease: _Lease | None = None
+        self._lease: Lease | None = None
         self._changed_at = 0.0
         self._write_until = 0.0
 
@@ -105,8 +97,8 @@ class Election:
         began = time.monotonic()
         try:
             async with asyncio.timeout(4):
-                self._observe(await self._client.find(self._path, _Lease))
-                holding = self._lease.spec if self._lease else _Holding()
+                self._observe(await self._client.find(self._path, Lease))
+                holding = self._lease.spec if self._lease else LeaseSpec()
                 ours = holding.holder_identity == self._identity
                 if not ours and self._taken():
                     self._write_until = 0
@@ -115,7 +107,7 @@ class Election:
                 acquired = holding.acquire_time if ours else now
                 transitions = holding.lease_transitions + (not ours)
                 await self._store(
-                    _Holding(self._identity, LEASE_SECONDS, acquired, now, transitions)
+                    LeaseSpec(self._identity, LEASE_SECONDS, acquired, now, transitions)
                 )
         except (ApiError, TimeoutError) as error:
             log.warning("cannot claim the Lease: %s", str(error) or "timed out")
@@ -129,19 +121,19 @@ class Election:
         recent = self._changed_at and time.monotonic() - self._changed_at < LEASE_SECONDS
         return self.leader_alive or bool(deleted_under_another and recent)
 
-    def _observe(self, lease: _Lease | None) -> None:
+    def _observe(self, lease: Lease | None) -> None:
         if lease and (self._lease is None or lease.spec != self._lease.spec):
             self._changed_at = time.monotonic()
         self._lease = lease
 
-    async def _store(self, holding: _Holding) -> None:
-        metadata = {"name": names.LEASE}
+    async def _store(self, holding: LeaseSpec) -> None:
+        metadata = {"name": names.LEASE, "annotations": self._annotations}
         method, path = "POST", resources.LEASES.path(self._namespace)
         if self._lease:
             metadata["resourceVersion"] = self._lease.metadata.resource_version
             method, path = "PUT", self._path
         reply = await self._client.request(method, path, {"metadata": metadata, "spec": holding})
-        self._observe(msgspec.json.decode(reply, type=_Lease))
+        self._observe(msgspec.json.decode(reply, type=Lease))
 
     async def _release(self) -> None:
         with contextlib.suppress(ApiError, TimeoutError):
@@ -151,7 +143,7 @@ class Election:
 
     @retry_transient(6)
     async def _give_up(self) -> bool:
-        self._observe(await self._client.find(self._path, _Lease))
+        self._observe(await self._client.find(self._path, Lease))
         with ignore_status(409):
             if self._lease and self._lease.spec.holder_identity == self._identity:
                 await self._store(msgspec.structs.replace(self._lease.spec, holder_identity=""))

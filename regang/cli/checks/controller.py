@@ -10,6 +10,7 @@ from regang.api import names, resources
 from regang.cli.checks.results import Result
 from regang.cli.installation import Installation
 from regang.kube.client import Client
+from regang.kube.leases import Lease
 from regang.kube.meta import Condition, Object, PartialStruct, epoch
 
 # Longer than a live leader takes to renew its Lease.
@@ -27,19 +28,6 @@ class Webhooks(Object):
     """regang's MutatingWebhookConfiguration."""
 
     webhooks: tuple[_Entry, ...] = ()
-
-
-class _Holding(PartialStruct):
-    """A Lease's spec."""
-
-    holder_identity: str = ""
-    renew_time: str | None = None
-
-
-class _Lease(Object):
-    """The Lease that the leader holds."""
-
-    spec: _Holding = msgspec.field(default_factory=_Holding)
 
 
 class _Mode(PartialStruct):
@@ -79,7 +67,7 @@ async def leader(client: Client, installed: Installation) -> list[Result]:
     """Checks that a replica holds the Lease and keeps renewing it."""
     namespace = installed.namespace
     path = resources.LEASES.path(namespace, names.LEASE)
-    lease = await client.find(path, _Lease)
+    lease = await client.find(path, Lease)
     if lease is None or not lease.spec.holder_identity:
         detail = f"no replica holds the Lease in namespace {namespace}"
         return [Result("leader", "fail", detail, _look_at(installed))]
@@ -87,7 +75,7 @@ async def leader(client: Client, installed: Installation) -> list[Result]:
     if renewed is None or abs(time.time() - epoch(renewed)) > _RENEWAL:
         # Our clock may be the one that is wrong.
         await asyncio.sleep(_RENEWAL)
-        if (await client.find(path, _Lease) or lease).spec.renew_time == renewed:
+        if (await client.find(path, Lease) or lease).spec.renew_time == renewed:
             detail = f"{holder} has not renewed the Lease since {renewed}"
             return [Result("leader", "fail", detail, _look_at(installed))]
     return [Result("leader", "ok", holder)]

@@ -1,5 +1,7 @@
 """Summarises nodes for an operator."""
 
+from typing import Literal
+
 from regang.api import health
 from regang.api.health import Probe, State, Strike
 from regang.cli.views import gpus
@@ -18,14 +20,15 @@ _DRIVER = (
     "cloud.google.com/gke-gpu-driver-version",
 )
 _DRIVER_PARTS = [f"nvidia.com/cuda.driver.{part}" for part in ("major", "minor", "rev")]
-_SEVERITY = {"Quarantined": 0, "Suspect": 1, "Healthy": 2}
+_SEVERITY = {"Quarantined": 0, "Suspect": 1, "Degraded": 2, "Healthy": 3}
 
 
 class NodeView(View):
     """One node's health and GPUs, as `regang nodes` lists it."""
 
     name: str
-    health: State
+    health: State | Literal["Degraded"]
+    """Degraded if nothing counts against the node, but some or all of its GPUs are gone."""
     reason: str
     until: str | None
     held: bool
@@ -34,6 +37,8 @@ class NodeView(View):
     cordoned: bool
     gpus: int
     gpus_healthy: int
+    gpus_usable: int
+    """The healthy ones, unless the node is quarantined, cordoned or not ready."""
     gpus_in_use: int | None
     """None if the caller may not list pods."""
     product: str
@@ -67,14 +72,19 @@ class Ticket(View):
 def view(node: Node, in_use: int | None) -> NodeView:
     """Summarises a node. `in_use` is the number of its GPUs that pods hold, if that is known."""
     record, signal, tainted = health.read(node), health.signal(node), health.is_tainted(node)
-    state = record.state
+    state: State | Literal["Degraded"] = record.state
     if tainted or (signal and signal.fatal):
         state = "Quarantined"
     elif signal and state == "Healthy":
         state = "Suspect"
     total = gpus.in_quantities(node.status.capacity)
     healthy = gpus.in_quantities(node.status.allocatable)
-    ready = node.condition("Ready")
+    missing = _missing_gpus(node, total, healthy)
+    if missing and state == "Healthy":
+        state = "Degraded"
+    condition = node.condition("Ready")
+    ready = condition is not None and condition.status == "True"
+    takes_pods = ready and not node.spec.unschedulable and state != "Quarantined"
     reasons = (
         record.hold and f"held by an operator: {record.hold.reason}".removesuffix(": "),
         signal.name if signal else record.signal,
@@ -82,7 +92,7 @@ def view(node: Node, in_use: int | None) -> NodeView:
         record.state == "Suspect" and len(record.unclear) > 1 and "unclear failures of gangs",
         record.probing and "being probed",
         not tainted and record.untainted and f"no taint: {record.untainted}",
-        healthy < total and f"{total - healthy} of {total} GPUs unhealthy",
+        missing,
     )
     return NodeView(
         name=node.metadata.name,
@@ -91,10 +101,11 @@ def view(node: Node, in_use: int | None) -> NodeView:
         until=None if record.hold or record.state == "Healthy" else record.until,
         held=record.hold is not None,
         tainted=tainted,
-        ready=ready is not None and ready.status == "True",
+        ready=ready,
         cordoned=node.spec.unschedulable,
         gpus=total,
         gpus_healthy=healthy,
+        gpus_usable=healthy if takes_pods else 0,
         gpus_in_use=in_use,
         product=_label(node, *_PRODUCT),
         strikes=record.strikes,
@@ -116,6 +127,17 @@ def ticket(node: Node) -> Ticket:
         kubelet=info.kubelet_version,
         boot_id=info.boot_id,
     )
+
+
+def _missing_gpus(node: Node, total: int, healthy: int) -> str:
+    if total:
+        return f"{total - healthy} of {total} GPUs unhealthy" if healthy < total else ""
+    # A kubelet that has lost its device plugin sets the capacity to 0, and keeps the resource.
+    # Some plugins also advertise 0 on nodes that never had a GPU, but NVIDIA's does not.
+    capacity = node.status.capacity
+    has_resource = gpus.in_quantities(dict.fromkeys(capacity, 1))
+    had_gpus = "nvidia.com/gpu" in capacity or (has_resource and _label(node, *_PRODUCT))
+    return "all GPUs are gone: the node no longer advertises any" if had_gpus else ""
 
 
 def _label(node: Node, *keys: str) -> str:

@@ -8,12 +8,15 @@ import msgspec
 from regang.api import names
 from regang.api.reservations import Purpose
 from regang.api.stored_gang import StoredGang
+from regang.argo import node_names
 from regang.cli.views import gpus, silence
 from regang.cli.views.reserved import ReservationView
 from regang.cli.views.verdicts import View
 from regang.groups import membership
 from regang.groups.reservation_names import reservation_name
 from regang.kube.pods import Pod
+
+KUBE_SCHEDULER = "default-scheduler"
 
 _KINDS = {
     membership.Source.LABELS: "labels",
@@ -38,6 +41,9 @@ class GangView(View):
     gpus: int
     created_at: str | None
     reason: str
+    step: str = ""
+    """The step of the workflow that the gang runs, with its loop item."""
+    nodes: tuple[str, ...] = ()
     gpus_reserved: int | None = None
     """None if the caller may not read reservations."""
     reservation: ReservationView | None = None
@@ -47,11 +53,16 @@ class GangView(View):
         return self.phase in _WAITING
 
 
-def concerns_us(pod: Pod) -> bool:
-    """Returns whether our scheduler has this pod as a gang's member, or has yet to place it."""
-    if pod.spec.scheduler_name != names.SCHEDULER:
-        return False
-    return pod.awaits_node or membership.gang_key(pod) is not None
+def concerns_us(pod: Pod, schedulers: Collection[str] | None) -> bool:
+    """Returns whether our scheduler has this pod as a gang's member, or has yet to place it.
+
+    `schedulers` are the names that it answers to. If they are not known, any gang that is not
+    kube-scheduler's may be ours.
+    """
+    name = pod.spec.scheduler_name
+    if name in (schedulers or (names.SCHEDULER,)):
+        return pod.awaits_node or membership.gang_key(pod) is not None
+    return schedulers is None and name != KUBE_SCHEDULER and membership.gang_key(pod) is not None
 
 
 def blocker(pod: Pod) -> str:
@@ -69,15 +80,16 @@ def views(
     pods: Iterable[Pod],
     reservations: Iterable[ReservationView] | None,
     silent: Collection[str] = (),
+    schedulers: Collection[str] | None = None,
 ) -> list[GangView]:
     """Summarises every gang. `reservations` is None if the caller may not read them.
 
     Those that wait come first, oldest first. A gang of plain pods is left out once they finish.
-    `silent` names the nodes that have stopped answering.
+    `silent` names the nodes that have stopped answering, and `schedulers` is as for `concerns_us`.
     """
     owned: dict[str, list[Pod]] = defaultdict(list)
     plain: dict[membership.GangKey, list[Pod]] = defaultdict(list)
-    for pod in filter(concerns_us, pods):
+    for pod in (each for each in pods if concerns_us(each, schedulers)):
         if owner := pod.owner("Gang"):
             owned[owner.uid].append(pod)
         else:
@@ -122,7 +134,7 @@ def _restarting(failed: GangView | None, kept: ReservationView) -> GangView:
     """Describes a gang between two attempts. The failed one's pods may be gone."""
     return GangView(
         namespace=kept.namespace,
-        name=kept.gang,
+        name=failed.name if failed and failed.declared_by != "Gang" else kept.gang,
         declared_by=failed.declared_by if failed else "reservation",
         workflow=kept.workflow,
         phase="Restarting",
@@ -131,12 +143,14 @@ def _restarting(failed: GangView | None, kept: ReservationView) -> GangView:
         gpus=max(failed.gpus if failed else 0, kept.gpus),
         created_at=kept.created_at,
         reason=kept.summary,
+        step=failed.step if failed else "",
     )
 
 
 def of_gang(gang: StoredGang, members: Sequence[Pod], silent: Collection[str] = ()) -> GangView:
     """Summarises a Gang object and its members."""
     owner, status = gang.owner("Workflow"), gang.read_status()
+    step = node_names.StepId.of(gang)
     blocked = _blocker_of(members) if status.phase in _WAITING else ""
     return GangView(
         namespace=gang.metadata.namespace,
@@ -149,6 +163,8 @@ def of_gang(gang: StoredGang, members: Sequence[Pod], silent: Collection[str] = 
         gpus=sum(map(gpus.of_pod, members)),
         created_at=gang.metadata.creation_timestamp,
         reason=silence.describe(members, silent, status.cause) or blocked or status.message,
+        step=node_names.short(owner.name, step.step) if owner and step else "",
+        nodes=_nodes_of(members),
     )
 
 
@@ -159,7 +175,7 @@ def _of_pods(key: membership.GangKey, members: Sequence[Pod], silent: Collection
     finished = all(member.finished for member in members)
     return GangView(
         namespace=key.namespace,
-        name=key.name,
+        name=membership.display_name(members[0]),
         declared_by=_KINDS.get(key.source, key.source),
         workflow=labels.get(names.ARGO_WORKFLOW, ""),
         phase=_FINISHED if finished else "Scheduling" if blocked else "Running",
@@ -168,7 +184,13 @@ def _of_pods(key: membership.GangKey, members: Sequence[Pod], silent: Collection
         gpus=sum(map(gpus.of_pod, members)),
         created_at=min(member.metadata.creation_timestamp or "" for member in members) or None,
         reason=silence.describe(members, silent) or blocked,
+        step=node_names.short(labels.get(names.ARGO_WORKFLOW, ""), key.attempt),
+        nodes=_nodes_of(members),
     )
+
+
+def _nodes_of(members: Sequence[Pod]) -> tuple[str, ...]:
+    return tuple(sorted({member.spec.node_name for member in members} - {""}))
 
 
 def _blocker_of(members: Sequence[Pod]) -> str:

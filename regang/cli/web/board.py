@@ -94,7 +94,7 @@ class Board:
             changed |= self._members.pop(old.metadata.uid, None) is not None
         if new:
             self._in_use[new.spec.node_name] += after
-            if gangs.concerns_us(new):
+            if gangs.concerns_us(new, None):
                 self._members[new.metadata.uid] = new
                 changed = True
             if new.status.phase == "Failed":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from regang.api import names
 from regang.api.reservations import FailedAttempt, Holder, Purpose
-from regang.groups.membership import scheduling_key
+from regang.groups.membership import display_name, scheduling_key
 from regang.groups.rendezvous import digest
 from regang.groups.step_members import attempts_key
 from regang.kube.pods import Pod
@@ -23,7 +23,7 @@ def holder_of(
     """Describes this pod's gang. The scheduler sets the expiry, from the policy."""
     return Holder(
         namespace=member.metadata.namespace,
-        gang=scheduling_key(member).name,
+        gang=display_name(member),
         workflow=member.metadata.labels.get(names.ARGO_WORKFLOW, ""),
         step=attempts_key(member) or "",
         failed=failed,
