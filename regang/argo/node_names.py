@@ -125,6 +125,11 @@ def loop_index(node_name: str) -> int | None:
     return int(item[1]) if item else None
 
 
+def loop_items(node_name: str) -> str:
+    """Returns the item of each loop at or around a node, as in `(2:lr=1)`."""
+    return "".join(re.findall(_ITEM, node_name))
+
+
 def is_retry(node_name: str) -> bool:
     """Returns whether the node, or one that encloses it, is past its first attempt."""
     return bool(re.search(LATER_ATTEMPT, node_name))

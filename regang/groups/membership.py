@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from regang.api import names
-from regang.argo.node_names import enclosing, short
+from regang.argo.node_names import enclosing, loop_items
 from regang.kube.meta import Object
 from regang.kube.pods import Pod
 
@@ -58,16 +58,9 @@ def scheduling_key(pod: Pod) -> GangKey:
 
 
 def display_name(pod: Pod) -> str:
-    """Returns a name for the pod's gang that tells it from the others of its workflow.
-
-    The gangs of a sweep all have one label, so the name also says which task or item this is.
-    """
+    """Returns the name of the pod's gang, followed by its loop items if it is one of a sweep."""
     key = scheduling_key(pod)
-    step = short(pod.metadata.labels.get(names.ARGO_WORKFLOW, ""), key.attempt)
-    if not step:
-        return key.name
-    says_label = step.partition("(")[0] == key.name or step.endswith(f".{key.name}")
-    return step if says_label else f"{step}.{key.name}"
+    return key.name + loop_items(key.attempt)
 
 
 def is_required(pod: Pod) -> bool:

@@ -112,19 +112,22 @@ def test_nodes_tells_of_lost_gpus_and_of_a_controller_that_is_down(kube):
 
 
 @pytest.mark.parametrize(
-    ("around", "name"),
+    "expected",
     [
-        ("wf(1)", "train"),
-        ("wf[0].train(2)", "train"),
-        ("wf[0].train(0:lr:0.1)(2)", "train(0:lr:0.1)"),
-        ("wf.sweep(1:a.b)[0].train(0)", "sweep(1:a.b).train"),
-        ("wf.small(0)", "small.train"),
+        {"wf(1)": "train"},
+        {"wf[0].first(2)": "train"},
+        {"wf[0].fit(0:lr:0.1)(2)": "train(0:lr:0.1)", "wf[0].fit(1:lr:0.2)(0)": "train(1:lr:0.2)"},
+        {"wf.sweep(1:a.b)[0].fit(0:x)(0)": "train(1:a.b)(0:x)"},
+        {"wf.small(0)": "small", "wf.large[0].fit(1)": "large.fit"},
     ],
 )
-def test_a_gang_is_named_after_its_step(around, name):
-    pod = builders.step_pod(f"{around}[0].member(0:0)", schedulerName=names.SCHEDULER)
-    pod.metadata.labels[names.GANG] = "train"
-    assert [gang.name for gang in gangs.views([], [pod], [])] == [name]
+def test_the_gangs_of_one_template_are_told_apart(expected):
+    pods = [
+        builders.step_pod(f"{each}[0].member(0:0)", schedulerName="regang") for each in expected
+    ]
+    for pod in pods:
+        pod.metadata.labels[names.GANG] = "train"
+    assert [gang.name for gang in gangs.views([], pods, [])] == sorted(expected.values())
 
 
 def test_gangs_under_a_further_scheduler_name(cluster):

@@ -109,8 +109,20 @@ def views(
         attempts[reservation_name(members[0]) if members else by_name].append(view)
     for name, reservation in kept.items():
         attempts[name] = _with_reservation(attempts[name], reservation)
-    found = (view for each in attempts.values() for view in each if view.phase != _FINISHED)
+    found = [view for each in attempts.values() for view in each if view.phase != _FINISHED]
+    _tell_apart(found)
     return sorted(found, key=lambda v: (not v.waiting, v.created_at or "", v.namespace, v.name))
+
+
+def _tell_apart(found: Sequence[GangView]) -> None:
+    """Names gangs after their steps, where several tasks of a workflow run one template."""
+    namesakes = defaultdict(list)
+    for view in found:
+        namesakes[view.namespace, view.workflow, view.name].append(view)
+    for group in namesakes.values():
+        if len({view.step for view in group}) > 1:
+            for view in group:
+                view.name = view.step or view.name
 
 
 def _with_reservation(attempts: Sequence[GangView], kept: ReservationView) -> list[GangView]:
