@@ -32,6 +32,7 @@ from regang_controller.runtime.election import Election
 from regang_controller.runtime.events import Recorder
 from regang_controller.scheduler.scheduler import Scheduler
 from regang_controller.services.classifier import Classifier
+from regang_controller.services.dra_caches import DraCaches
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.admission import QuotaAdmission
@@ -63,6 +64,7 @@ def _view(settings: Settings, client: Client) -> Context:
         pods=Cache(client, resources.PODS.path(), Pod),
         nodes=Cache(client, resources.NODES.path(), Node),
         namespaces=namespaces,
+        dra=DraCaches(client),
         policies=policies,
         classifier=Classifier(client, policies, time.time),
         failed_nodes=FailedNodeCache(),
@@ -109,6 +111,7 @@ class _Replica:
             context.pods,
             context.nodes,
             context.namespaces,
+            context.dra,
             policies.stored,
             self.registrar.stored,
             *context.quotas.caches,
