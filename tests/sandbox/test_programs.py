@@ -41,3 +41,9 @@ def test_requests_count_sidecars_init_containers_and_overhead():
     sidecar = asking("100m", restartPolicy="Always")
     assert admission.requests(spec | {"initContainers": [sidecar, asking("1")]})["cpu"] == 1610
     assert admission.requests(spec | {"initContainers": [sidecar, asking("2")]})["cpu"] == 2110
+
+
+def test_a_duration_that_is_no_number_fails_the_program_and_says_why():
+    output, metadata = programs.Output(), {"annotations": {programs.RUN_SECONDS: "5m"}}
+    assert asyncio.run(programs.pretend(metadata, output)) == 2
+    assert f"{programs.RUN_SECONDS} must be a number" in output.log

@@ -14,9 +14,12 @@ from pathlib import PurePosixPath
 
 from regang_sandbox.api import Object
 
+RUN_SECONDS = "sandbox.regang.io/run-seconds"
+_BRIEFLY = "0.3"
+_SECONDS = r"(\d+(\.\d+)?|infinity)"
 _VARIABLE = re.compile(r"\$(?:\((\w+)\)|\{(\w+)\}|(\w+))")
 _COMMAND = re.compile(
-    r"sleep (\d+(\.\d+)?|infinity)|exit \d+|true|false|echo( .*)?|\[ \S* !?= \S* \]"
+    rf"sleep {_SECONDS}|exit \d+|true|false|echo( .*)?|\[ \S* !?= \S* \]"
     r"|trap exit \d+ TERM",
     re.DOTALL,
 )
@@ -94,3 +97,12 @@ async def run(statements: list[Statement], output: Output) -> int:
             case ["false"]:
                 code = 1
     return code
+
+
+async def pretend(metadata: Object, output: Output) -> int:
+    """Stands for a command that is not in the language, for as long as its pod asks."""
+    seconds = metadata.get("annotations", {}).get(RUN_SECONDS, _BRIEFLY)
+    if not re.fullmatch(_SECONDS, seconds):
+        output.write(f"{RUN_SECONDS} must be a number or infinity, not {seconds!r}\n")
+        return 2
+    return await run([(";", ["sleep", seconds])], output)

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from regang_sandbox.nodes.simulator import Simulator
 
 STOP_SECONDS = "sandbox.regang.io/stop-seconds"
-_BRIEFLY = 0.3
 
 
 class Worker:
@@ -173,11 +172,10 @@ class Worker:
     async def _execute(self, container: Object, script: str | None) -> None:
         output = self.outputs[container["name"]]
         script = script or programs.script_of(container, self._step.source if self._step else "")
-        code = 0
         if statements := programs.parse(script, variables(container)):
             code = await programs.run(statements, output)
         else:
-            await asyncio.sleep(_BRIEFLY)
+            code = await programs.pretend(self.pod["metadata"], output)
             await self._simulator.released(self.pod["metadata"]["namespace"])
         message = output.files.get(container["terminationMessagePath"], "")
         self._exit(container, Exit(code, message=message))
