@@ -1,4 +1,4 @@
-"""Gives members what they need to find each other: DNS names, ranks and torchrun's variables."""
+"""Gives members what they need to find each other: DNS names, ranks and launchers' variables."""
 
 import functools
 import hashlib
@@ -9,6 +9,8 @@ from regang.api import names
 from regang.kube.pods import Pod
 
 PORT = 29500
+# Every member holds the list of all, so a gang's lists grow with the square of its size.
+MOST_PEERS = 256
 
 
 def digest(*parts: str) -> str:
@@ -41,8 +43,16 @@ class Network:
     minimum: int
     attempt: int
 
+    @property
+    def domain(self) -> str:
+        return f"{self.service}.{self.namespace}.svc"
+
     def address(self, rank: int) -> str:
-        return f"rank-{rank}.{self.service}.{self.namespace}.svc"
+        return f"rank-{rank}.{self.domain}"
+
+    @functools.cached_property
+    def peers(self) -> str:
+        return ",".join(map(self.address, range(self.size)))
 
     def connect(self, spec: dict[str, Any], rank: int) -> None:
         """Gives a member's spec its host name and variables, in place."""
@@ -51,13 +61,20 @@ class Network:
         if spec.get("hostNetwork") and spec.get("dnsPolicy") in (None, "ClusterFirst"):
             spec["dnsPolicy"] = "ClusterFirstWithHostNet"
         for container in spec["containers"] + (spec.get("initContainers") or []):
-            add_variables(container, self._variables(rank, gpus(container)))
+            variables = self._variables(rank, gpus(container))
+            # Argo's own `init` and `wait` containers would triple what the list costs.
+            if self.size <= MOST_PEERS and (container.get("command") or [""])[0] != "argoexec":
+                variables["REGANG_PEERS"] = self.peers
+            add_variables(container, variables)
 
     def _variables(self, rank: int, gpus: int) -> dict[str, object]:
         variables: dict[str, object] = {
             "REGANG_RANK": rank,
             "REGANG_SIZE": self.size,
             "REGANG_ATTEMPT": self.attempt,
+            "REGANG_DOMAIN": self.domain,
+            "MASTER_ADDR": self.address(0),
+            "MASTER_PORT": PORT,
             "PET_NNODES": self.size,
             "PET_NODE_RANK": rank,
             "PET_NPROC_PER_NODE": gpus or 1,

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from hera.workflows import DAG, Steps, Workflow, models
 
-from regang_sandbox.nodes import outcomes
+from regang_sandbox.nodes import outcomes, programs
 from regang_sandbox.workspace import steps
 from tests.gangs import staging
 from tests.gangs.scenes import (
@@ -88,6 +88,35 @@ def mpi_ends_with_its_launcher(w):
     w.pods.end(launcher, 0)
     assert w.phases(name) == ("Succeeded", ["Succeeded"])
     wait_until_nothing_is_held(w)
+
+
+@scene
+def jax_lasts_long_enough_to_lose_a_member(w):
+    w.enable_plugin()
+    lasting = yaml.safe_load((FOLDER / "06_jax.yaml").read_text())
+    lasting["spec"]["podMetadata"] = {"annotations": {programs.RUN_SECONDS: "infinity"}}
+    name = w.submit(lasting)
+    first = running(w, 2)
+    assert len({variables(pod)["MASTER_ADDR"] for pod in first}) == 1
+    for pod in first:
+        every = pod["spec"]["initContainers"] + pod["spec"]["containers"]
+        assert [each["name"] for each in every if "REGANG_PEERS" in str(each["env"])] == ["main"]
+    w.pods.on_start(lambda pod: "true")
+    w.pods.end(first[1], outcomes.evicted())
+
+    phase, phases = w.phases(name)
+    assert (phase, sorted(phases)) == ("Succeeded", ["Error"] * 2 + ["Succeeded"] * 2)
+
+
+@scene
+def ray_ends_with_its_head(w):
+    w.pods.hold()
+    name = submit(w, "07_ray")
+    head, *workers = running(w, 3)
+    assert variables(head)["REGANG_ROLE"] == "head"
+    assert all(variables(pod)["MASTER_ADDR"].startswith("rank-0.") for pod in workers)
+    w.pods.end(head, 0)
+    assert w.phases(name) == ("Succeeded", ["Succeeded"])
 
 
 @scene
