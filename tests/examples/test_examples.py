@@ -161,8 +161,9 @@ def the_manuals_decorator_survives_a_loss_in_steps_and_in_a_dag(w):
 @scene
 def the_manuals_yaml_runs(w):
     w.enable_plugin()
-    for number, block in enumerate(blocks("gangs.md", "yaml")):
-        w.submit(workflow(f"wf-{number}", *yaml.safe_load(block)))
+    parsed = map(yaml.safe_load, blocks("gangs.md", "yaml"))
+    for number, templates in enumerate(each for each in parsed if isinstance(each, list)):
+        w.submit(workflow(f"wf-{number}", *templates))
     for number in range(3):
         assert w.phases(f"wf-{number}")[0] == "Succeeded"
         ranks = [variables(pod)["REGANG_RANK"] for pod in members(w, of_workflow(f"wf-{number}"))]
