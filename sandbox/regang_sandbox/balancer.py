@@ -2,13 +2,14 @@
 
 import asyncio
 import random
+import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
 
 from regang_sandbox.processes import LOOPBACK
 
 
-async def balance(port: int, backends: Callable[[], list[int]]) -> asyncio.Server:
+async def balance(front: socket.socket, backends: Callable[[], list[int]]) -> asyncio.Server:
     async def forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         ports = backends()
         with closing(writer), suppress(asyncio.CancelledError):
@@ -20,7 +21,7 @@ async def balance(port: int, backends: Callable[[], list[int]]) -> asyncio.Serve
                 await asyncio.gather(_copy(reader, requests), _copy(replies, writer))
                 return
 
-    return await asyncio.start_server(forward, LOOPBACK, port)
+    return await asyncio.start_server(forward, sock=front)
 
 
 async def _copy(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import get_args
 
 import click
@@ -12,10 +13,11 @@ from rich.console import Console
 from regang_sandbox import session
 from regang_sandbox.api import Api, ApiError
 from regang_sandbox.nodes import fleet
-from regang_sandbox.nodes.faults import ALLOCATABLE_LAG, NODE_MONITOR_LAG, Fault, Kind
+from regang_sandbox.nodes.faults import ALLOCATABLE_LAG, NODE_MONITOR_LAG, SIMULATED, Fault, Kind
 from regang_sandbox.tools import KUBERNETES_RELEASES, KUBERNETES_VARIABLE, Unavailable
 
 _FAULTS = [kind for kind in get_args(Kind) if kind != "none"]
+_MOST_REAL_NODES = 32
 
 
 @click.group()
@@ -36,15 +38,43 @@ def sandbox(context: click.Context, kubernetes: str | None) -> None:
 
 
 @sandbox.command()
-@click.option("--nodes", type=click.IntRange(1, 5000), default=6, show_default=True)
+@click.option("--nodes", type=click.IntRange(1, 5000), help="[default: 6, or 4 with --real]")
 @click.option("--gpus", type=click.IntRange(1), default=8, show_default=True, help="On each node.")
 @click.option("--kueue", is_flag=True, help="Run Kueue too, with a LocalQueue named gpus.")
 @click.option("--dra", is_flag=True, help="Hand out the GPUs through ResourceClaims.")
-def up(nodes: int, gpus: int, kueue: bool, dra: bool) -> None:
+@click.option("--real", is_flag=True, help="Run real kubelets and containers. Needs root.")
+def up(nodes: int | None, gpus: int, kueue: bool, dra: bool, real: bool) -> None:
     """Run a sandbox until Ctrl-C."""
     if dra and gpus > 32:
         raise click.UsageError("with --dra, --gpus is 32 at most, which is all that a claim holds")
-    session.run(Console(highlight=False), nodes, gpus, with_kueue=kueue, dra=dra)
+    if not real:
+        session.run(Console(highlight=False), nodes or 6, gpus, with_kueue=kueue, dra=dra)
+    elif kueue or dra:
+        raise click.UsageError("--kueue and --dra need simulated nodes: leave out --real")
+    elif (nodes or 0) > _MOST_REAL_NODES:
+        raise click.UsageError(f"with --real, --nodes is {_MOST_REAL_NODES} at most")
+    else:
+        from regang_sandbox.real.session import run
+
+        run(Console(highlight=False), nodes or 4, gpus)
+
+
+@sandbox.command()
+@click.argument("name")
+@click.argument("source", type=click.Path(exists=True, resolve_path=True, path_type=Path))
+def load(name: str, source: Path) -> None:
+    """Offer real nodes an image under NAME.
+
+    SOURCE is a folder with a Dockerfile, or an archive that `docker save` wrote.
+    """
+    from regang_sandbox.real import images, registry
+
+    target = registry.Registry(_running().resolve().parent)
+    if not target.shelf.exists():
+        raise click.ClickException("simulated nodes pull no images: use `regang-sandbox up --real`")
+    store = images.store()
+    target.add(name, store.build(source) if source.is_dir() else store.read(source))
+    click.echo(f"{registry.full_name(name)}: loaded")
 
 
 @sandbox.command()
@@ -68,7 +98,11 @@ def demo() -> None:
 def break_(node: str, fault: Kind, lag: float | None) -> None:
     """Give NODE a fault."""
     usual = NODE_MONITOR_LAG if fault == "dead" else ALLOCATABLE_LAG
-    Fault(fault, usual if lag is None else lag).inflict(_connect(node), node)
+    api = _connect(node)
+    is_real = SIMULATED not in api.get("Node", node)["metadata"].get("annotations", {})
+    if is_real and (fault == "shutdown" or lag is not None):
+        raise click.UsageError("a real node takes its own time, and cannot shut down gracefully")
+    Fault(fault, usual if lag is None else lag).inflict(api, node)
     click.echo(f"{node}: {fault}")
 
 
@@ -88,11 +122,16 @@ def drain(node: str) -> None:
     click.echo(f"{node}: cordoned; evicted {', '.join(evicted) or 'nothing'}")
 
 
-def _connect(node: str) -> Api:
-    """Always the sandbox, whichever cluster KUBECONFIG names."""
+def _running() -> Path:
+    """Returns the kubeconfig of the sandbox that is up."""
     if not session.kubeconfig().exists():
         raise click.ClickException("no sandbox is running: start one with `regang-sandbox up`")
-    api = Api(session.kubeconfig())
+    return session.kubeconfig()
+
+
+def _connect(node: str) -> Api:
+    """Always the sandbox, whichever cluster KUBECONFIG names."""
+    api = Api(_running())
     known = [found["metadata"]["name"] for found in api.list("Node")]
     if node not in known:
         raise click.ClickException(f"no node {node!r}; the sandbox has {', '.join(known[:10])}")

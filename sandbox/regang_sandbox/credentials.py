@@ -12,6 +12,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from regang_sandbox.processes import LOOPBACK
+from regang_sandbox.real.network import GATEWAY
+
+# Real nodes find the API server at the gateway, and their pods at the first Service address.
+_ADDRESSES = (LOOPBACK, GATEWAY, "10.96.0.1")
 
 
 class Credentials:
@@ -22,13 +26,13 @@ class Credentials:
         self.token_file = folder / "tokens.csv"
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "regang-sandbox")])
-        address = x509.IPAddress(ipaddress.ip_address(LOOPBACK))
+        addresses = [x509.IPAddress(ipaddress.ip_address(each)) for each in _ADDRESSES]
         now = datetime.now(UTC)
         certificate = (
             x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
             .not_valid_before(now - timedelta(hours=1))
             .not_valid_after(now + timedelta(days=365))
-            .add_extension(x509.SubjectAlternativeName([address]), critical=False)
+            .add_extension(x509.SubjectAlternativeName(addresses), critical=False)
             .sign(key, hashes.SHA256())
         )
         pem = serialization.Encoding.PEM

@@ -1,6 +1,7 @@
 """regang as manifests/ installs it, with local processes in place of the Deployment's pods."""
 
 import asyncio
+import socket
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -146,7 +147,10 @@ class Installation:
             )
             for index, kubeconfig in enumerate(kubeconfigs)
         ]
-        self._balancer = None if alone else self._background.run(balance(self._port, self._up))
+        self._balancer = None
+        if not alone:
+            front = socket.create_server((LOOPBACK, self._port))
+            self._balancer = self._background.run(balance(front, self._up))
 
     def _up(self) -> list[int]:
         return [replica.port for replica in self.replicas if replica.running and not replica.frozen]

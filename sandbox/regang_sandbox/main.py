@@ -2,7 +2,7 @@
 
 import sys
 
-_EXTRA = {"filelock", "hera", "platformdirs", "rattler"}
+_EXTRA = {"filelock", "grpc", "hera", "platformdirs", "rattler"}
 
 
 def main() -> None:

@@ -42,9 +42,9 @@ class Supervisor:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="regang-sandbox-"))
         self.processes: list[Process] = []
-        self._leader = _until_we_end(":")
+        self._leader = until_we_end(":")
         self.group = self._leader.pid
-        self._watchdog = _until_we_end(
+        self._watchdog = until_we_end(
             f"kill -KILL -{self.group}; sleep 0.2; rm -rf {shlex.quote(str(self.folder))}"
         )
 
@@ -62,8 +62,8 @@ class Supervisor:
         self._leader.communicate()
 
 
-def _until_we_end(then: str) -> subprocess.Popen[bytes]:
-    """A shell in a process group of its own, out of the reach of Ctrl-C."""
+def until_we_end(then: str) -> subprocess.Popen[bytes]:
+    """A shell that runs `then` once its input closes. It is out of the reach of Ctrl-C."""
     return subprocess.Popen(
         ["sh", "-c", f"read _; {then}"],
         stdin=subprocess.PIPE,

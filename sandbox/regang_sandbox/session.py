@@ -2,7 +2,8 @@
 
 import shlex
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -10,6 +11,7 @@ from platformdirs import user_state_path
 from rich.console import Console
 
 from regang_sandbox.nodes import slices
+from regang_sandbox.processes import Process
 from regang_sandbox.sandbox import Sandbox
 from regang_sandbox.tools import Unavailable, argo_tools, kueue_tools, tools
 from regang_sandbox.workspace import Workspace
@@ -35,15 +37,22 @@ def install(console: Console) -> bool:
     return True
 
 
+@contextmanager
+def the_only_one() -> Iterator[None]:
+    """Refuses to go on if a sandbox is up, and ends quietly at Ctrl-C."""
+    link = kubeconfig()
+    try:
+        lock = FileLock(link.with_suffix(".lock")).acquire(blocking=False)
+    except Timeout:
+        raise Trouble(f"a sandbox is already running; its kubeconfig is {link}") from None
+    with lock, suppress(KeyboardInterrupt):
+        yield
+
+
 def run(
     console: Console, nodes: int, gpus: int, *, with_kueue: bool = False, dra: bool = False
 ) -> None:
-    link = kubeconfig()
-    try:
-        only_one = FileLock(link.with_suffix(".lock")).acquire(blocking=False)
-    except Timeout:
-        raise Trouble(f"a sandbox is already running; its kubeconfig is {link}") from None
-    with only_one, suppress(KeyboardInterrupt):
+    with the_only_one():
         with_argo = install(console)
         if with_kueue:
             kueue_tools()
@@ -55,10 +64,8 @@ def run(
                 if with_kueue:
                     sandbox.kueue.start()
                     sandbox.kueue.add_queue("default", "gpus", nodes * gpus)
-            link.unlink(missing_ok=True)
-            link.symlink_to(sandbox.kubeconfig)
-            console.print(_welcome(sandbox, nodes, gpus), markup=False, soft_wrap=True)
-            _attend(sandbox)
+            welcome(console, sandbox.kubeconfig, nodes, gpus)
+            attend([process for process in sandbox.supervisor.processes if process.running])
 
 
 def _start(sandbox: Sandbox, with_argo: bool, nodes: int, gpus: int, dra: bool) -> None:
@@ -75,21 +82,26 @@ def _start(sandbox: Sandbox, with_argo: bool, nodes: int, gpus: int, dra: bool) 
     sandbox.regang.wait_armed()
 
 
-def _welcome(sandbox: Sandbox, nodes: int, gpus: int) -> str:
-    return f"""The sandbox is up: {nodes} nodes of {gpus} GPUs. In another terminal:
+def welcome(console: Console, access: Path, nodes: int, gpus: int) -> None:
+    """Makes the kubeconfig `access` that of the sandbox that is up, and says how to use it."""
+    kubeconfig().unlink(missing_ok=True)
+    kubeconfig().symlink_to(access)
+    text = f"""The sandbox is up: {nodes} nodes of {gpus} GPUs. In another terminal:
 
   export KUBECONFIG={shlex.quote(str(kubeconfig()))}
   export PATH={shlex.quote(str(tools().kubectl.parent))}:"$PATH"
   regang-sandbox break gpu-0 --fault black-hole
   kubectl get nodes
 
-Logs are in {sandbox.folder}. Ctrl-C stops everything and deletes them."""
+Logs are in {access.parent}. Ctrl-C stops everything and deletes them."""
+    console.print(text, markup=False, soft_wrap=True)
 
 
-def _attend(sandbox: Sandbox) -> None:
-    vital = [process for process in sandbox.supervisor.processes if process.running]
+def attend(vital: Sequence[Process], chore: Callable[[], None] = lambda: None) -> None:
+    """Does the chore each second, until one of these processes exits."""
     while True:
         time.sleep(1)
         for process in vital:
             if not process.running:
                 raise Trouble(f"{process.name} exited with {process.exit_code}:\n{process.tail()}")
+        chore()

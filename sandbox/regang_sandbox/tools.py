@@ -82,20 +82,20 @@ def kubernetes_version() -> str:
 def tools() -> Tools:
     """Kubernetes, etcd and their command-line clients, from conda-forge."""
     kubernetes = (f"kubernetes-{part}={kubernetes_version()}" for part in ("server", "client"))
-    folder = _conda("Kubernetes", (*kubernetes, *_PACKAGES)) / "bin"
+    folder = conda("Kubernetes", (*kubernetes, *_PACKAGES)) / "bin"
     return Tools(**{name: folder / name.replace("_", "-") for name in Tools.__annotations__})
 
 
 def actionlint() -> Path:
     """The linter of GitHub Actions workflows. shellcheck, which it calls, is in the same folder."""
-    return _conda("actionlint", ("actionlint=1.7.12", "shellcheck=0.11.0")) / "bin/actionlint"
+    return conda("actionlint", ("actionlint=1.7.12", "shellcheck=0.11.0")) / "bin/actionlint"
 
 
 @cache
 def argo_tools() -> ArgoTools:
     """Argo's controller and agent, built from source, with their CRDs and roles."""
     pins = (_ARGO_BUILD / "go.sum").read_text()
-    folder = _once("argo", pins, "Building Argo Workflows (about five minutes, once)", _build_argo)
+    folder = once("argo", pins, "Building Argo Workflows (about five minutes, once)", _build_argo)
     return ArgoTools(folder / "workflow-controller", folder / "argoexec", folder / "manifests")
 
 
@@ -103,7 +103,7 @@ def argo_tools() -> ArgoTools:
 def kueue_tools() -> KueueTools:
     """Kueue's controller, built from source, with its CRDs and webhook configurations."""
     pins = (_KUEUE_BUILD / "go.sum").read_text()
-    folder = _once("kueue", pins, "Building Kueue (about three minutes, once)", _build_kueue)
+    folder = once("kueue", pins, "Building Kueue (about three minutes, once)", _build_kueue)
     return KueueTools(folder / "kueue", folder / "manifests")
 
 
@@ -114,7 +114,8 @@ def manifests() -> Path:
     return checkout if package.parent.name == "sandbox" else package / "manifests"
 
 
-def _once(name: str, pins: str, doing: str, install: Callable[[Path], None]) -> Path:
+def once(name: str, pins: str, doing: str, install: Callable[[Path], None]) -> Path:
+    """A folder in the cache that `install` has filled. Other `pins` get another folder."""
     cache_folder = user_cache_path("regang", ensure_exists=True)
     folder = cache_folder / f"{name.lower()}-{hashlib.sha256(pins.encode()).hexdigest()[:12]}"
     complete = folder / ".complete"
@@ -131,7 +132,9 @@ def _once(name: str, pins: str, doing: str, install: Callable[[Path], None]) -> 
     return folder
 
 
-def _conda(name: str, specs: Sequence[str]) -> Path:
+def conda(name: str, specs: Sequence[str]) -> Path:
+    """A folder in the cache with these packages of conda-forge."""
+
     async def install(prefix: Path) -> None:
         import rattler
 
@@ -143,7 +146,7 @@ def _conda(name: str, specs: Sequence[str]) -> Path:
             raise Unavailable(f"{name} could not be fetched from conda-forge: {error}") from error
 
     doing = f"Installing {name} from conda-forge"
-    return _once(name, " ".join(specs), doing, lambda prefix: asyncio.run(install(prefix)))
+    return once(name, " ".join(specs), doing, lambda prefix: asyncio.run(install(prefix)))
 
 
 def _go() -> str:

@@ -28,8 +28,8 @@ def run(environment, *arguments):
 
 
 @contextmanager
-def up(environment):
-    command = [*COMMAND, "up", "--nodes=2"]
+def up(environment, *flags):
+    command = [*COMMAND, "up", "--nodes=2", *flags]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as child:
         try:
             line = next(line for line in child.stdout if "export KUBECONFIG=" in line)

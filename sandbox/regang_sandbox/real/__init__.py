@@ -1,0 +1,1 @@
+"""Real nodes for the sandbox: kubelets with containerd, on a network of their own."""
