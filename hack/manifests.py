@@ -18,6 +18,30 @@ PLACEHOLDER = "plugin-namespace"
 _TYPES = {str: "string", bool: "boolean", int: "integer", list: "array", dict: "object"}
 
 
+def _having(**fields: object) -> dict[str, Any]:
+    return {"type": "object", "additionalProperties": False, "properties": fields}
+
+
+_TEXT, _OBJECT = {"type": "string"}, {"type": "object"}
+_TEXTS = _OBJECT | {"additionalProperties": _TEXT}
+_PEERS = {
+    "type": "array",
+    "items": _having(ipBlock=_OBJECT, namespaceSelector=_OBJECT, podSelector=_OBJECT),
+}
+_VARIABLE = _having(name=_TEXT, value=_TEXT, valueFrom=_OBJECT) | {"required": ["name"]}
+# The values whose defaults do not show their shape.
+_SHAPES = {
+    "resources": _OBJECT,
+    "env": {"type": "array", "items": _VARIABLE},
+    "podLabels": _TEXTS,
+    "podAnnotations": _TEXTS,
+    "affinity": _having(nodeAffinity=_OBJECT, podAffinity=_OBJECT, podAntiAffinity=_OBJECT),
+    "webhooksFrom": _PEERS,
+    "metricsFrom": _PEERS,
+    "egressTo": _PEERS,
+}
+
+
 def render(*flags: str) -> str:
     command = [tools().helm, "template", "regang", MANIFESTS / "chart", "--namespace=regang"]
     text = subprocess.run([*command, *flags], check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -35,9 +59,10 @@ def values_schema() -> dict[str, Any]:
 
 
 def _shaped_like(default: object, name: str = "") -> dict[str, Any]:
-    if isinstance(default, dict) and default and name != "resources":
-        fields = {key: _shaped_like(each, key) for key, each in default.items()}
-        return {"type": "object", "additionalProperties": False, "properties": fields}
+    if name in _SHAPES:
+        return _SHAPES[name]
+    if isinstance(default, dict) and default:
+        return _having(**{key: _shaped_like(each, key) for key, each in default.items()})
     return {"type": _TYPES[type(default)]}
 
 

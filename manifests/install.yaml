@@ -1001,8 +1001,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: regang
         app.kubernetes.io/component: controller
+        app.kubernetes.io/name: regang
     spec:
       serviceAccountName: regang-controller
       affinity:

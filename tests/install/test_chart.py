@@ -53,6 +53,10 @@ def test_helm_finds_no_fault_and_renders_the_same_bytes_twice(tools):
         ("argo.namespce=workflows", "namespce"),
         ("plugin.namespaces=team-a", "array"),
         ("image.tag=20250101", "string"),
+        ("controller.podLabels.team=7", "string"),
+        ("plugin.env[0].vaule=1", "vaule"),
+        ("controller.affinity.nodeAfinity.x=y", "nodeAfinity"),
+        ("networkPolicy.metricsFrom[0].cidr=10.0.0.0/8", "cidr"),
     ],
 )
 def test_a_mistyped_value_stops_helm_before_it_installs_anything(tools, mistake, named):
@@ -72,6 +76,75 @@ def test_the_schema_takes_the_manuals_policy_and_free_form_values(tools, tmp_pat
     objects = read_documents(manifests.render(f"--values={tmp_path / 'values.yaml'}"))
     (policy,) = of_kind(objects, "ClusterRetryPolicy")
     assert policy["spec"].items() >= spec.items()
+
+
+def test_an_operators_values_reach_the_pods_and_the_api_server_takes_them(kube, tmp_path):
+    variable = {"name": "NO_PROXY", "value": "10.96.0.0/16"}
+    term = {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}
+    nodes = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    prometheus = [{"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}]
+    api_server = [{"ipBlock": {"cidr": "10.0.0.0/28"}}]
+    values = {
+        "controller": {
+            "env": [variable],
+            "podLabels": {"cost-center": "42"},
+            "podAnnotations": {"note": "a: b\nc"},
+            "affinity": {"nodeAffinity": nodes},
+            "port": 9443,
+        },
+        "plugin": {"namespaces": ["a"], "env": [variable]},
+        "networkPolicy": {"enabled": True, "metricsFrom": prometheus, "egressTo": api_server},
+    }
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
+    objects = read_documents(manifests.render(f"--values={tmp_path / 'values.yaml'}"))
+
+    def stored(kind):
+        (obj,) = of_kind(objects, kind)
+        obj["metadata"]["namespace"] = kube.namespace
+        return kube.api.create(obj, dryRun="All", fieldValidation="Strict")["spec"]
+
+    controller, job = (stored(kind)["template"] for kind in ("Deployment", "Job"))
+    policy = stored("NetworkPolicy")
+    (components,) = policy["podSelector"]["matchExpressions"]
+    for pod in (controller, job):
+        labels = pod["metadata"]["labels"]
+        assert (
+            labels.items() >= {"cost-center": "42", **policy["podSelector"]["matchLabels"]}.items()
+        )
+        assert labels[components["key"]] in components["values"]
+        assert pod["metadata"]["annotations"] == {"note": "a: b\nc"}
+        assert pod["spec"]["affinity"]["nodeAffinity"] == nodes
+        assert variable in pod["spec"]["containers"][0]["env"]
+    assert "podAntiAffinity" in controller["spec"]["affinity"]
+    assert not stored("Service")["selector"].items() <= job["metadata"]["labels"].items()
+    admitted = {rule["ports"][0]["port"]: rule.get("from") for rule in policy["ingress"]}
+    assert (admitted, policy["egress"]) == ({9443: None, 8080: prometheus}, [{"to": api_server}])
+    (plugin,) = of_kind(objects, "ConfigMap")
+    assert yaml.safe_load(plugin["data"]["sidecar.container"])["env"] == [variable]
+
+
+def test_an_operators_anti_affinity_replaces_ours(tools):
+    objects = read_documents(manifests.render("--set-json=controller.affinity.podAntiAffinity={}"))
+    (deployment,) = of_kind(objects, "Deployment")
+    assert deployment["spec"]["template"]["spec"]["affinity"] == {"podAntiAffinity": {}}
+
+
+def test_a_pod_label_that_would_hide_the_pods_from_their_service_is_refused(tools):
+    label = r"--set=controller.podLabels.app\.kubernetes\.io/name=mine"
+    done = subprocess.run([tools.helm, "template", CHART, label], capture_output=True, text=True)
+    assert "regang selects its pods by app.kubernetes.io/name" in done.stderr
+
+
+def test_the_values_that_release_0_1_0_lacked_may_be_absent(tools):
+    """`helm upgrade --reuse-values` leaves out the defaults of the new chart."""
+    new = ("env", "podLabels", "podAnnotations", "affinity")
+    absent = [f"--set=controller.{name}=null" for name in new] + ["--set=plugin.env=null"]
+    old = manifests.render(*EVERYTHING, *absent, "--set=networkPolicy=null")
+    assert old == manifests.render(*EVERYTHING)
+    lists = [f"--set=networkPolicy.{n}=null" for n in ("webhooksFrom", "metricsFrom", "egressTo")]
+    objects = read_documents(manifests.render("--set=networkPolicy.enabled=true", *lists))
+    (policy,) = of_kind(objects, "NetworkPolicy")
+    assert policy["spec"]["egress"] == [{}]
 
 
 def test_the_controller_accepts_the_deployments_flags(rendered):

@@ -54,3 +54,20 @@ nodeSelector: {{ toJson . }}
 tolerations: {{ toJson . }}
 {{- end }}
 {{- end }}
+
+{{- /* Takes the chart's context and the pod's component. */}}
+{{- define "regang.podMetadata" -}}
+{{- $values := (first .).Values.controller }}
+{{- $ours := dict "app.kubernetes.io/name" "regang" "app.kubernetes.io/component" (last .) }}
+{{- range $key, $_ := $values.podLabels }}
+{{- if hasKey $ours $key }}
+{{- fail (printf "controller.podLabels: regang selects its pods by %s; remove it" $key) }}
+{{- end }}
+{{- end -}}
+labels:
+  {{- toYaml (merge $ours ($values.podLabels | default dict)) | nindent 2 }}
+{{- with $values.podAnnotations }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}

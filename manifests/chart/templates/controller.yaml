@@ -38,8 +38,7 @@ spec:
       {{- include "regang.selector" . | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "regang.selector" . | nindent 8 }}
+      {{- include "regang.podMetadata" (list . "controller") | nindent 6 }}
     spec:
       {{- include "regang.pod" . | nindent 6 }}
       {{- if .Values.controller.hostNetwork }}
@@ -47,6 +46,10 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       affinity:
+        {{- with .Values.controller.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- if not (hasKey (.Values.controller.affinity | default dict) "podAntiAffinity") }}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -55,6 +58,7 @@ spec:
                 labelSelector:
                   matchLabels:
                     {{- include "regang.selector" . | nindent 20 }}
+        {{- end }}
       containers:
         - name: controller
           {{- include "regang.container" . | nindent 10 }}
@@ -80,6 +84,9 @@ spec:
             {{- with .Values.image.pullSecrets }}
             - name: REGANG_IMAGE_PULL_SECRETS
               value: "{{ range . }}{{ .name }} {{ end }}"
+            {{- end }}
+            {{- with .Values.controller.env }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
             - {name: webhooks, containerPort: {{ .Values.controller.port }}}

@@ -14,6 +14,9 @@ data:
     {{- include "regang.container" $ | nindent 4 }}
     command: [regang-plugin]
     args: [--port={{ $.Values.plugin.port }}]
+    {{- with $.Values.plugin.env }}
+    env: {{ toJson . }}
+    {{- end }}
     ports:
       - containerPort: {{ $.Values.plugin.port }}
     resources:

@@ -12,13 +12,23 @@ metadata:
 spec:
   backoffLimit: 3
   template:
+    metadata:
+      {{- include "regang.podMetadata" (list . "uninstall") | nindent 6 }}
     spec:
       {{- include "regang.pod" . | nindent 6 }}
+      {{- /* A rule that keeps the replicas apart could leave this pod no node. */}}
+      {{- with (.Values.controller.affinity).nodeAffinity }}
+      affinity:
+        nodeAffinity: {{ toJson . }}
+      {{- end }}
       restartPolicy: Never
       containers:
         - name: uninstall
           {{- include "regang.container" . | nindent 10 }}
           command: [regang, uninstall, --yes]
+          {{- with .Values.controller.env }}
+          env: {{ toJson . }}
+          {{- end }}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
             limits: {memory: 512Mi}
