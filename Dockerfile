@@ -16,10 +16,11 @@ FROM python:3.14-slim
 COPY --from=dependencies /opt/regang /opt/regang
 # Placement is too small a job for BLAS threads, which would only take memory.
 ENV PATH=/opt/regang/bin:$PATH OPENBLAS_NUM_THREADS=1
+COPY --from=wheel /wheel /wheel
 # With no index, pip fails if the lock file lacks a dependency. The pods' file systems are read-only,
 # so the imports leave bytecode here: for what is used, the standard library too, and for no more.
-RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    pip --python /opt/regang/bin/python install --no-cache-dir --no-index /wheel/*.whl \
+RUN PYTHONDONTWRITEBYTECODE=1 \
+        pip --python /opt/regang/bin/python install --no-cache-dir --no-index /wheel/*.whl \
     && python -c 'import regang_controller.manager, regang_plugin.main, regang.cli.uninstall, uvloop'
 # Argo's agent pod runs as this user, and lets only it read the plugin's token.
 USER 8737
