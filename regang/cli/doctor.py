@@ -6,7 +6,7 @@ import sys
 import click
 
 from regang.cli import installation, terminal
-from regang.cli.checks import argo, controller, plugin
+from regang.cli.checks import argo, controller, dns, plugin
 from regang.cli.checks.results import Result, guarded
 from regang.cli.target import Target, output_option, targeted
 from regang.kube.client import Client
@@ -49,6 +49,8 @@ async def _examine(client: Client, namespace: str, account: str | None) -> list[
         guarded("policy", controller.policy(client)),
         guarded("argo", argo.argo(client, enabled, installed)),
     ]
+    if enabled:
+        checks.append(guarded("dns", dns.dns(client)))
     for each in enabled:
         checks.append(guarded(f"plugin/{each}", plugin.plugin(client, each, installed)))
         checks.append(guarded(f"agent/{each}", plugin.agent(client, each, account)))

@@ -32,7 +32,7 @@ _APISERVER_FLAGS = (
     "--enable-aggregator-routing",
     "--enable-admission-plugins=ExtendedResourceToleration",
 )
-# The cluster's zone is set up as kubeadm does it. No other name exists.
+# As under kubeadm, answers about the cluster's zone are not cached. No other name exists.
 _COREFILE = """
 cluster.local in-addr.arpa ip6.arpa {{
     bind {address}
@@ -42,7 +42,6 @@ cluster.local in-addr.arpa ip6.arpa {{
         pods insecure
         ttl 30
     }}
-    cache 30
 }}
 . {{
     bind {address}
