@@ -13,6 +13,7 @@ from regang.api.gang import GangSpec
 from regang.api.template import describe
 from regang.groups import plugin_step
 from regang.hera import arguments
+from regang.hera.claims import Claims, entries, used_by
 from regang.hera.memory import with_shm
 from regang.hera.serialising import keep_quiet
 
@@ -30,6 +31,7 @@ class Role:
     args: list[str] | None = None
     env: EnvT = None
     resources: Resources | models.ResourceRequirements | None = None
+    claims: Claims | None = None
     node_selector: dict[str, str] | None = None
     tolerations: list[models.Toleration] | None = None
     affinity: models.Affinity | None = None
@@ -52,6 +54,7 @@ class Gang(Container):
     progress_pattern: str | None = None
     topology: Topology | None = None
     shm: str | None = None
+    claims: Claims | None = None
     queue: str | None = None
     unclear_retries: int | str | None = None
 
@@ -72,6 +75,7 @@ class Gang(Container):
 
     def _build_template(self) -> models.Template:
         with arguments.in_python_words(f"Gang {self.name}"):
+            entries(self.claims, self.pod_spec_patch)
             self._check_roles()
             arguments.check_template(self, in_body=True)
             body = self._body()
@@ -128,19 +132,22 @@ class Gang(Container):
 
     def _pod(self, role: Role) -> dict[str, Any]:
         member = copy.deepcopy(self)
-        for field in ("image", "command", "args", "resources"):
+        for field in ("image", "command", "args", "resources", "claims"):
             if (value := getattr(role, field)) is not None:
                 setattr(member, field, value)
         main = member._build_container()
         variables = (main.env or []) + (EnvMixin(env=role.env)._build_env() or [])
         main.env = list({variable.name: variable for variable in variables}.values()) or None
         main.name = "main"
+        claimed = entries(member.claims, self.pod_spec_patch)
+        main.resources = used_by(main.resources, claimed)
         spec = {
             "containers": [main, *(_beside(main, each) for each in member._build_sidecars() or ())],
             "initContainers": [
                 _beside(main, each) for each in member._build_init_containers() or ()
             ]
             or None,
+            "resourceClaims": claimed or None,
             "nodeSelector": role.node_selector,
             "tolerations": role.tolerations,
             "affinity": role.affinity,

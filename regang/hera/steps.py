@@ -19,6 +19,7 @@ from regang.api.gang import MAX_RETRIES, MAX_SIZE, Count, Retries, Seconds
 from regang.api.policy import Pattern
 from regang.groups import plugin_step, pod_metadata
 from regang.hera.arguments import check_template, in_python_words, is_tag, number, queue_label
+from regang.hera.claims import Claims, entries, in_patch, used_by
 from regang.hera.memory import with_shm
 from regang.hera.plugin import Topology
 
@@ -35,6 +36,7 @@ def gang(
     replicas: int | str,
     launcher: Literal["torchrun"] | None = None,
     shm: str | None = None,
+    claims: Claims | None = None,
     topology: Topology | None = None,
     schedule_timeout: int | str | None = None,
     stall_timeout: int | str | None = None,
@@ -50,6 +52,8 @@ def gang(
         replicas: A number, or a tag for a workflow parameter or one of the function's own.
         launcher: `"torchrun"` starts the function once for each GPU of each pod.
         shm: The size of /dev/shm, such as `"64Gi"`.
+        claims: The name of a ResourceClaimTemplate from which each member gets its DRA devices,
+            an entry of a pod's `resourceClaims`, or a list of those.
         topology: `{"required": label}` or `{"preferred": label}`, with a node label.
         schedule_timeout: Seconds, or a duration such as `"10m"`, to wait for nodes.
         stall_timeout: How long all members may go without output before the gang is stopped.
@@ -70,6 +74,8 @@ def gang(
                 "give either launcher or command; set torchrun's options as PET_* in env"
             )
         script["volumes"] = with_shm(script.get("volumes"), shm)
+        claimed = entries(claims, script.get("pod_spec_patch"))
+        script["pod_spec_patch"] = in_patch(script.get("pod_spec_patch"), claimed)
         if (deadline := script.get("active_deadline_seconds")) is not None:
             seconds = number("active_deadline_seconds", deadline, Seconds, _TIME)
             script["active_deadline_seconds"] = seconds if is_tag(seconds) else int(seconds)
@@ -92,6 +98,8 @@ def gang(
 
         def define() -> _Whole:
             member = Script(source=source, **arguments)
+            if claimed:
+                member.resources = used_by(member._build_resources(), claimed)
             with in_python_words(f"@gang {member.name}"):
                 check_template(member, in_body=False)
             return _Whole(name=member.name, script=member, size=size, annotations=annotations)
