@@ -57,18 +57,18 @@ async def run(settings: Settings, credentials: Credentials) -> None:
 
 def _view(settings: Settings, client: Client) -> Context:
     namespaces = Cache(client, resources.NAMESPACES.path(), Object)
-    policies = Policies(client, namespaces)
+    policies, dra = Policies(client, namespaces), DraCaches(client)
     return Context(
         settings=settings,
         client=client,
         pods=Cache(client, resources.PODS.path(), Pod),
         nodes=Cache(client, resources.NODES.path(), Node),
         namespaces=namespaces,
-        dra=DraCaches(client),
+        dra=dra,
         policies=policies,
         classifier=Classifier(client, policies, time.time),
         failed_nodes=FailedNodeCache(),
-        quotas=QuotaAdmission(settings, client, policies, time.time),
+        quotas=QuotaAdmission(settings, client, policies, dra, time.time),
     )
 
 

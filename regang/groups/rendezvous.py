@@ -5,8 +5,15 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from regang.api import names
+from regang.kube import gpus
+from regang.kube.dra import CLASS_RESOURCE_PREFIX
+from regang.kube.inventory import NO_DRA, Inventory
+from regang.kube.meta import Meta
 from regang.kube.pods import Pod
+from regang.kube.podspec import Container, PodResourceClaim, PodSpec, Resources
 
 PORT = 29500
 # Every member holds the list of all, so a gang's lists grow with the square of its size.
@@ -42,6 +49,7 @@ class Network:
     size: int
     minimum: int
     attempt: int
+    dra: Inventory = NO_DRA
 
     @property
     def domain(self) -> str:
@@ -61,13 +69,29 @@ class Network:
         if spec.get("hostNetwork") and spec.get("dnsPolicy") in (None, "ClusterFirst"):
             spec["dnsPolicy"] = "ClusterFirstWithHostNet"
         for container in spec["containers"] + (spec.get("initContainers") or []):
-            variables = self._variables(rank, gpus(container))
+            variables = self._variables(rank, self.gpus_of(spec, container))
             # Argo's own `init` and `wait` containers would triple what the list costs.
             if self.size <= MOST_PEERS and (container.get("command") or [""])[0] != "argoexec":
                 variables["REGANG_PEERS"] = self.peers
             add_variables(container, variables)
 
-    def _variables(self, rank: int, gpus: int) -> dict[str, object]:
+    def gpus_of(self, spec: dict[str, Any], container: dict[str, Any]) -> int | None:
+        """Counts the GPUs of a member's container, or returns None if only its node can tell."""
+        resources = container.get("resources") or {}
+        limits = resources.get("limits") or {}
+        count = sum(number(str(n)) or 0 for name, n in limits.items() if _is_whole_gpu(name))
+        if count or not resources.get("claims"):
+            return count
+        try:
+            entries = msgspec.convert(spec.get("resourceClaims"), tuple[PodResourceClaim, ...])
+            used = msgspec.convert({"claims": resources["claims"]}, Resources)
+        except msgspec.ValidationError:
+            # The API server will refuse the pod, and say why.
+            return 0
+        pod = Pod(Meta(namespace=self.namespace), PodSpec(resource_claims=entries))
+        return gpus.of_container(pod, Container(resources=used), self.dra)
+
+    def _variables(self, rank: int, processes: int | None) -> dict[str, object]:
         variables: dict[str, object] = {
             "REGANG_RANK": rank,
             "REGANG_SIZE": self.size,
@@ -77,7 +101,8 @@ class Network:
             "MASTER_PORT": PORT,
             "PET_NNODES": self.size,
             "PET_NODE_RANK": rank,
-            "PET_NPROC_PER_NODE": gpus or 1,
+            # With "gpu", torchrun counts them itself.
+            "PET_NPROC_PER_NODE": "gpu" if processes is None else processes or 1,
             "PET_MASTER_ADDR": self.address(0),
             "PET_MASTER_PORT": PORT,
         }
@@ -94,10 +119,8 @@ class Network:
         return variables
 
 
-def gpus(container: dict[str, Any]) -> int:
-    """Counts the GPUs in a container's limits."""
-    limits = (container.get("resources") or {}).get("limits") or {}
-    return sum(number(str(count)) or 0 for name, count in limits.items() if name.endswith("/gpu"))
+def _is_whole_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu") or resource.startswith(f"{CLASS_RESOURCE_PREFIX}gpu.")
 
 
 def add_variables(container: dict[str, Any], variables: dict[str, object]) -> None:

@@ -9,6 +9,7 @@ from regang.api import names
 from regang.argo import held, node_names
 from regang.groups import rendezvous
 from regang.groups.membership import gang_key
+from regang.kube.inventory import NO_DRA, Inventory
 from regang.kube.meta import Key, Object
 from regang.kube.pods import Pod
 from regang.verdict import never_started
@@ -53,7 +54,7 @@ def latest(members: Iterable[Pod]) -> list[Pod]:
     return list({step_of(pod)[0]: pod for pod in oldest_first}.values())
 
 
-def wire(pod: dict[str, Any], *, enforced: bool) -> None:
+def wire(pod: dict[str, Any], *, enforced: bool, dra: Inventory = NO_DRA) -> None:
     """Gives a new member its rank and DNS name. If `enforced`, also sends it to our scheduler."""
     head = msgspec.convert({"metadata": pod["metadata"]}, Object)
     size = rendezvous.number(head.metadata.labels.get(names.GANG_SIZE))
@@ -71,7 +72,7 @@ def wire(pod: dict[str, Any], *, enforced: bool) -> None:
     if (number := rendezvous.number(rank)) is not None:
         attempt = sum(node_names.attempts(node_name))
         network = rendezvous.Network(
-            namespace=key[0], service=key[1], size=size, minimum=size, attempt=attempt
+            namespace=key[0], service=key[1], size=size, minimum=size, attempt=attempt, dra=dra
         )
         network.connect(spec, number)
 

@@ -77,9 +77,14 @@ class DeviceConfig(PartialStruct):
 class DeviceClaim(PartialStruct):
     """What a claim asks for."""
 
-    requests: tuple[DeviceRequest, ...] = ()
+    # The API server writes an empty list as null.
+    listed: tuple[DeviceRequest, ...] | None = msgspec.field(default=None, name="requests")
     constraints: tuple[DeviceConstraint, ...] = ()
     config: tuple[DeviceConfig, ...] = ()
+
+    @property
+    def requests(self) -> tuple[DeviceRequest, ...]:
+        return self.listed or ()
 
 
 class ResourceClaimSpec(PartialStruct):
@@ -231,7 +236,12 @@ class ResourceSliceSpec(PartialStruct):
     node_selector: NodeSelector | None = None
     all_nodes: bool = False
     per_device_node_selection: bool = False
-    devices: tuple[Device, ...] = ()
+    # The API server writes an empty list as null.
+    listed: tuple[Device, ...] | None = msgspec.field(default=None, name="devices")
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self.listed or ()
 
 
 class ResourceSlice(Object):

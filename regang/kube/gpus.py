@@ -17,6 +17,9 @@ from regang.kube.pods import Pod
 from regang.kube.podspec import Container, PodResourceClaim, Quantities
 from regang.kube.quantity import amount
 
+BARRING = ("NoSchedule", "NoExecute")
+"""The effects of the taints that take a device out of use."""
+
 # Vendors give a driver and its classes names such as gpu.nvidia.com and mig.nvidia.com.
 _DRIVER = r"(?:vfio\.)?(?:gpu|mig|tpu|gaudi|neuron)(?:\.[a-z0-9-]+){2,}"
 _ACCELERATOR = re.compile(
@@ -82,15 +85,16 @@ def with_dra(node: Node, dra: Inventory) -> Node:
 
     If a device plugin lists GPUs too, they are the same ones, and the node is returned as it is.
     """
-    found = published_on(node.metadata.name, dra)
-    if not found or in_quantities(node.status.capacity):
+    drivers = list(filter(is_gpu, dra.drivers_on(node.metadata.name)))
+    if not drivers or in_quantities(node.status.capacity):
         return node
+    found = published_on(node.metadata.name, dra)
     total = Counter(driver for driver, _, _ in found)
     healthy = Counter(key[0] for key, device in found.items() if is_healthy(device))
     status = replace(
         node.status,
-        capacity=node.status.capacity | total,
-        allocatable=node.status.allocatable | {driver: healthy[driver] for driver in total},
+        capacity=node.status.capacity | {driver: total[driver] for driver in drivers},
+        allocatable=node.status.allocatable | {driver: healthy[driver] for driver in drivers},
     )
     return replace(node, status=status)
 
@@ -113,7 +117,7 @@ def kind_of(device: Device) -> str:
 
 
 def is_healthy(device: Device) -> bool:
-    return not any(taint.effect in ("NoSchedule", "NoExecute") for taint in device.taints)
+    return not any(taint.effect in BARRING for taint in device.taints)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -129,6 +133,21 @@ def drivers_of(class_name: str, dra: Inventory) -> set[str]:
         (each.cel.expression for each in found.spec.selectors if each.cel) if found else ()
     )
     return {driver for text in expressions for driver in _QUOTED_DRIVER.findall(text)}
+
+
+def driver_of(pod: Pod, dra: Inventory) -> str | None:
+    """Names the DRA driver of the pod's GPUs, even after its claims have gone."""
+    specs = filter(None, (dra.spec_for(pod, entry) for entry in pod.spec.resource_claims))
+    requests = (request for spec in specs for request in spec.devices.requests)
+    classes = {each.device_class_name for request in requests for each in request.alternatives}
+    if served := pod.status.extended_resource_claim_status:
+        asked = {mapping.resource_name for mapping in served.request_mappings}
+        classes |= {
+            name
+            for (_, name), found in dra.classes.items()
+            if asked & {found.spec.extended_resource_name, CLASS_RESOURCE_PREFIX + name}
+        }
+    return min((driver for name in classes for driver in drivers_of(name, dra)), default=None)
 
 
 def in_quantities(quantities: Quantities) -> int:

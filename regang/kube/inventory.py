@@ -43,6 +43,10 @@ class Inventory:
             for node in nodes_of(new):
                 self._slices.setdefault(node, {})[new.key] = new
 
+    def drivers_on(self, node: str) -> set[str]:
+        """Names the drivers that publish a slice for the node, even an empty one."""
+        return {each.spec.driver for each in self._slices.get(node, {}).values()}
+
     def devices_on(self, node: str) -> dict[DeviceId, Device]:
         """Returns the node's own devices, from the newest generation of each pool."""
         specs = [each.spec for each in self._slices.get(node, {}).values()]

@@ -133,6 +133,11 @@ class Pod(Object):
         containers = self.spec.containers + self.spec.init_containers
         return list(dict.fromkeys(name for each in containers for name in devices_of(each)))
 
+    @property
+    def has_claims(self) -> bool:
+        """Whether the pod gets any device through DRA."""
+        return bool(self.spec.resource_claims or self.status.extended_resource_claim_status)
+
     def claim_names(self) -> list[str]:
         """Names the pod's ResourceClaims so far: given, from templates, for extended resources."""
         status = self.status

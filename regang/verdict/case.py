@@ -105,7 +105,7 @@ class Case:
     def held_device(self, container: str | None = None) -> bool:
         """Returns whether that container, or else any, was given a device."""
         spec = self.pod.spec
-        return bool(spec.resource_claims) or any(
+        return self.pod.has_claims or any(
             devices_of(each)
             for each in spec.containers + spec.init_containers
             if container in (None, each.name)

@@ -1,9 +1,11 @@
 """Pods and claims as their authors write them, and what the cluster made of them."""
 
+import json
+
 from regang_sandbox.nodes import slices
 from regang_sandbox.nodes.driver import devices_in
 from regang_sandbox.waiting import until
-from tests import builders
+from tests import builders, workflows
 
 
 def claims_of(template):
@@ -17,6 +19,13 @@ def claiming_pod(workspace, name, template, script="sleep infinity", **parts):
     pod = builders.raw_pod(name, namespace=workspace.namespace, gpus=0, **spec | parts)
     pod["spec"]["containers"][0] |= {"resources": resources, "command": ["sh", "-c", script]}
     return pod
+
+
+def claiming_step(template, script="true", **fields):
+    spec, resources = claims_of(template)
+    step = workflows.step(script, podSpecPatch=json.dumps(spec), **fields)
+    step["container"]["resources"] = resources
+    return step
 
 
 def allocate(workspace, pod, node, *devices):

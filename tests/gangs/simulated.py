@@ -118,17 +118,18 @@ class Cluster(Client):
         namespaces = Cache(self, resources.NAMESPACES.path(), Object)
         policies = Policies(self, namespaces)
         policies.installed = True
+        dra = DraCaches(self)
         self.context = Context(
             settings=Settings(),
             client=self,
             pods=Cache(self, resources.PODS.path(), Pod),
             nodes=Cache(self, resources.NODES.path(), Node),
             namespaces=namespaces,
-            dra=DraCaches(self),
+            dra=dra,
             policies=policies,
             classifier=Classifier(self, policies, now),
             failed_nodes=FailedNodeCache(),
-            quotas=QuotaAdmission(Settings(), self, policies, now),
+            quotas=QuotaAdmission(Settings(), self, policies, dra, now),
             clock=now,
         )
         self._predictor = RetryPredictor(self, policies)

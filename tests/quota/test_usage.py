@@ -3,13 +3,17 @@
 import msgspec
 import pytest
 
+from regang.kube.dra import ResourceClaim, ResourceClaimTemplate
+from regang.kube.inventory import Inventory
 from regang.kube.pods import Pod
+from regang_controller.services.quota import device_usage
 from regang_controller.services.quota.usage import (
     Quota,
     describe,
     is_charged,
     quota_amount,
     usage_of,
+    usage_of_claims,
     usage_of_template,
 )
 from regang_sandbox.waiting import until
@@ -91,6 +95,46 @@ def test_usage_agrees_with_the_quota_controller(kube):
     usages = [usage_of(pod, quotas) for pod in msgspec.convert(created, list[Pod])]
     assert dict(sum(usages[1:], usages[0])) == theirs
     assert len(theirs) == 21
+
+
+def test_claims_cost_what_kubernetes_charges_for_them(kube):
+    def way(of, count=None, **more):
+        return {"deviceClassName": of, **more} | ({"count": count} if count else {})
+
+    requests = [
+        {"name": "two", "exactly": way("gpu", 2)},
+        {"name": "all", "exactly": way("nic", allocationMode="All")},
+        {
+            "name": "either",
+            "firstAvailable": [
+                way("gpu", name="a"),
+                way("gpu", 4, name="b"),
+                way("mig", 3, name="c"),
+            ],
+        },
+    ]
+    kind = {"apiVersion": "resource.k8s.io/v1", "metadata": {"name": "mixed"}}
+    spec = {"devices": {"requests": requests}}
+    template = kube.api.create(kind | {"kind": "ResourceClaimTemplate", "spec": {"spec": spec}})
+    lone = kube.api.create(kind | {"kind": "ResourceClaim", "spec": spec})
+    entries = [
+        {"name": "own", "resourceClaimTemplateName": "mixed"},
+        {"name": "shared", "resourceClaimName": "mixed"},
+    ]
+    pod = kube.api.create(raw_pod(namespace=kube.namespace, gpus=0, resourceClaims=entries))
+    kube.api.wait("Pod", "pod", lambda found: found["status"]["resourceClaimStatuses"])
+    limited = [f"{name}.deviceclass.resource.k8s.io/devices" for name in ("gpu", "nic", "mig")]
+    kube.api.create(quota("all", [*limited, "count/resourceclaims.resource.k8s.io"]))
+    counted = kube.api.wait("ResourceQuota", "all", lambda q: len(q["status"]["used"]) == 4)
+
+    quotas, key = [msgspec.convert(counted, Quota)], (kube.namespace, "mixed")
+    claims = msgspec.convert(kube.api.list("ResourceClaim"), list[ResourceClaim])
+    (alone,) = filter(device_usage.stands_alone, claims)
+    assert alone.metadata.uid == lone["metadata"]["uid"]
+    dra = Inventory({}, {key: msgspec.convert(template, ResourceClaimTemplate)}, {key: alone})
+    ours = usage_of(msgspec.convert(pod, Pod), quotas, dra)
+    ours += usage_of_claims(device_usage.costs_of([alone.spec]), quotas)
+    assert ours == {f"all/{name}": int(used) for name, used in counted["status"]["used"].items()}
 
 
 def test_a_template_is_not_charged_to_a_scope_that_a_default_may_take_it_out_of():

@@ -191,6 +191,14 @@ EVENTS = {
         (DRA, 'cannot apply GpuConfig to device "gpu-0-mig" of type "mig"'),
         (DRA, "error validating GPU config: active thread percentage must not be negative"),
     ],
+    "device-in-use": [
+        (DRA, "requested device gpu-0 is already allocated to different claim 5f0c"),
+        (DRA, "error adding Node label: label already exists for a different ComputeDomain"),
+    ],
+    "claim-not-reserved": [
+        (DRA, "pod train (77ab) is not allowed to use ResourceClaim train-gpus-x (5f0c)"),
+        (DRA, 'fetch ResourceClaim gpus: resourceclaims.resource.k8s.io "gpus" not found'),
+    ],
     "device-not-prepared": [
         (DRA, "error applying config: error setting timeslice config: nvidia-smi: GPU is lost"),
         (DRA, "DRA driver gpu.nvidia.com is not registered"),

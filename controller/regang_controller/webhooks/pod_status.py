@@ -231,7 +231,7 @@ def _could_follow(seen: Pod | None, pod: Pod) -> bool:
     if seen is None or seen.finished or seen.metadata.uid != pod.metadata.uid:
         return False
     return (
-        seen.devices() == pod.devices()
+        (seen.devices(), seen.has_claims) == (pod.devices(), pod.has_claims)
         and gangs.step_gang(seen) == gangs.step_gang(pod)
         and _exit_codes(seen).items() <= _exit_codes(pod).items()
     )

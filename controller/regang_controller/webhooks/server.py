@@ -82,7 +82,8 @@ def build(
         retry_pod.steer(context, pod, recreated, leader_alive=election.leader_alive)
 
     async def on_member(pod: Json, _old: Json) -> None:
-        gangs.wire(pod, enforced=context.policies.enforces(pod["metadata"]["namespace"]))
+        enforced = context.policies.enforces(pod["metadata"]["namespace"])
+        gangs.wire(pod, enforced=enforced, dra=context.dra)
 
     async def on_queued_member(pod: Json, _old: Json) -> None:
         queued.admit(pod)

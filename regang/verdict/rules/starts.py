@@ -178,6 +178,27 @@ WAITS = (
         "node {node} cannot mount the pod's volumes",
     ),
     Rule(
+        "device-in-use",
+        Blame.CLUSTER,
+        "Wedged: the DRA driver has given the pod's device to another claim, as happens when two "
+        "schedulers race for it",
+        event(
+            "FailedPrepareDynamicResources",
+            r"already (?:allocated|prepared|in use)|already exists for a different ComputeDomain",
+        ),
+        "another claim is using a device that the pod was given on node {node}",
+    ),
+    Rule(
+        "claim-not-reserved",
+        Blame.CLUSTER,
+        "Wedged: the pod's ResourceClaim is gone, or is no longer reserved for it",
+        event(
+            "FailedPrepareDynamicResources",
+            r"is not allowed to use ResourceClaim|fetch ResourceClaim .{1,600} not found",
+        ),
+        "the pod reached node {node} without its ResourceClaim",
+    ),
+    Rule(
         "device-not-prepared",
         Blame.NODE_IF_CONFIRMED,
         "Wedged: Events show that the node's DRA driver cannot prepare the pod's devices",

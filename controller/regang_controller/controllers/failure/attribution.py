@@ -3,7 +3,7 @@
 from regang.api import names
 from regang.api.outcome import Outcome
 from regang.argo import error_status, held
-from regang.kube import quantity
+from regang.kube import gpus, quantity
 from regang.kube.pods import Pod
 from regang.kube.requests import requests_of
 from regang.verdict import Evidence, Verdict
@@ -57,9 +57,18 @@ class NodeAttribution:
             rule=verdict.rule,
             namespace=pod.metadata.namespace,
             pod=pod.metadata.name,
-            resource=verdict.resource,
+            resource=self._device_at_fault(pod, verdict),
             spoofable=verdict.evidence == Evidence.TENANT,
         )
+
+    def _device_at_fault(self, pod: Pod, verdict: Verdict) -> str | None:
+        """Returns the verdict's device, or the driver's name where DRA hands out the GPUs."""
+        node = self._context.nodes.get("", pod.spec.node_name)
+        if node is None or not pod.has_claims or gpus.in_quantities(node.status.capacity):
+            return verdict.resource
+        if verdict.resource in node.status.capacity and not gpus.is_gpu(verdict.resource):
+            return verdict.resource
+        return gpus.driver_of(pod, self._context.dra)
 
     def _failed_by_infrastructure(self, old: Pod | None, new: Pod) -> bool:
         # An annotation may be forged, but this moves only the pods of its own workflow.

@@ -70,6 +70,7 @@ class GangReconciler:
         self.creation_queue = CreationQueue(self._create_now, quotas)
         self._leader = leader
         self._client = leader.client
+        self._dra = leader.context.dra
         self._clock = leader.context.clock
         self._gangs = gangs
         self._services = services
@@ -234,7 +235,7 @@ class GangReconciler:
             return _waiting(status, backoff.obstacle.message) if backoff else status
 
         pods = await read_members(self._client, gang)
-        creation = MemberCreation(self._client, gang, spec, pods, status.created)
+        creation = MemberCreation(self._client, gang, spec, pods, status.created, self._dra)
         obstacle = await creation.run(self._services, workflow)
         status = status.model_copy(update={"created": creation.created})
         if creation.created:

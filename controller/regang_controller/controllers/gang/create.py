@@ -12,6 +12,7 @@ from regang.argo.workflow import Workflow
 from regang.groups import kueue, rendezvous
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
+from regang.kube.inventory import Inventory
 from regang.kube.pods import Pod
 from regang_controller.controllers.gang import pod_builder, retention
 from regang_controller.controllers.gang.quota import Shortfall
@@ -62,11 +63,17 @@ class MemberCreation:
     """Tries once to create the missing members. `pods` and `created` then say what exists."""
 
     def __init__(
-        self, client: Client, gang: Gang, spec: GangSpec, pods: Mapping[int, Pod], created: int
+        self,
+        client: Client,
+        gang: Gang,
+        spec: GangSpec,
+        pods: Mapping[int, Pod],
+        created: int,
+        dra: Inventory,
     ) -> None:
         self._client = client
         self._gang = gang
-        self._members = pod_builder.PodBuilder(gang, spec)
+        self._members = pod_builder.PodBuilder(gang, spec, dra)
         self._order = pod_builder.creation_order(spec)
         self._quorum = pod_builder.quorum(spec)
         # The scheduler binds no fewer, so this many existed even if we crashed before noting it.

@@ -9,6 +9,7 @@ import msgspec
 from regang.api import names
 from regang.api.gang import GangSpec, Role
 from regang.groups import rendezvous
+from regang.kube.inventory import NO_DRA, Inventory
 from regang_controller.controllers.gang.types import Gang
 
 _HOSTFILE_PATH = "/etc/regang/hostfile"
@@ -39,7 +40,7 @@ def _required(spec: GangSpec) -> set[int]:
 class PodBuilder:
     """Builds the pod for each rank of one Gang."""
 
-    def __init__(self, gang: Gang, spec: GangSpec) -> None:
+    def __init__(self, gang: Gang, spec: GangSpec, dra: Inventory = NO_DRA) -> None:
         self._gang = gang
         self._spec = spec
         self._required = _required(spec)
@@ -49,6 +50,7 @@ class PodBuilder:
             size=spec.size,
             minimum=spec.minimum,
             attempt=sum(gang.attempts) + gang.reruns,
+            dra=dra,
         )
 
     def role(self, rank: int) -> tuple[Role, range]:
@@ -109,7 +111,9 @@ class PodBuilder:
         lines = []
         for role, ranks in self._spec.ranked_roles():
             if role.name != self._spec.succeed_when:
-                slots = sum(map(rendezvous.gpus, role.template["spec"]["containers"])) or 1
+                spec = role.template["spec"]
+                counts = (self._network.gpus_of(spec, each) for each in spec["containers"])
+                slots = sum(filter(None, counts)) or 1
                 lines += [f"{self._network.address(rank)} slots={slots}\n" for rank in ranks]
         return "".join(lines)
 

@@ -46,7 +46,7 @@ async def claim_share(quotas: QuotaAdmission, gang: Gang, spec: GangSpec) -> str
             pod = msgspec.convert(builder.pod(ranks[0]), Pod)
         except msgspec.ValidationError:
             return None
-        usage = usage_of_template(pod, quotas.ledgers.quotas[namespace])
+        usage = usage_of_template(pod, quotas.ledgers.quotas[namespace], quotas.ledgers.dra)
         if LARGEST in usage.values():
             return None
         members |= {str(rank): usage for rank in ranks if rank in first}

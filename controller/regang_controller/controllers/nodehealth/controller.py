@@ -11,8 +11,11 @@ from prometheus_client import Gauge
 
 from regang.api import health, resources, signals
 from regang.api.health import Record
+from regang.kube import gpus
 from regang.kube.client import ignore_status
+from regang.kube.dra import ResourceSlice
 from regang.kube.errors import ApiError
+from regang.kube.inventory import nodes_of
 from regang.kube.meta import epoch, timestamp
 from regang.kube.nodes import Node
 from regang_controller.context import LeaderContext
@@ -67,6 +70,7 @@ class NodeHealthReconciler:
         try:
             with (
                 self._context.nodes.subscribe(self._on_node),
+                self._context.dra.slice_cache.subscribe(self._on_slice),
                 self._context.pods.subscribe(self._prober.on_pod),
             ):
                 # One at a time: each taint changes what the cap allows the next.
@@ -91,6 +95,11 @@ class NodeHealthReconciler:
             self._note(name, record, tainted=tainted)
         if tainted or record != health.HEALTHY or signals.raised(new):
             self._queue.add(name)
+
+    def _on_slice(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
+        for published in filter(None, (old, new)):
+            for name in nodes_of(published) & self._records.keys():
+                self._queue.add(name)
 
     def _note(self, name: str, record: Record, *, tainted: bool) -> None:
         if record == health.HEALTHY and not tainted and name not in self._records:
@@ -123,6 +132,7 @@ class NodeHealthReconciler:
             self._maybe_tainted.discard(name)
             await self._prober.sweep(name, None)
             return
+        node = gpus.with_dra(node, self._context.dra)
         now, stored = self._context.clock(), health.read(node)
         try:
             record = await self._advance(node, stored, failures, now)
@@ -196,8 +206,9 @@ class NodeHealthReconciler:
             return "the policy has quarantine.enabled: false", []
         if policy.mode == "Observe":
             return "the policy's mode is Observe", []
+        nodes, dra = self._context.nodes.items.values(), self._context.dra
         usage = quarantine_budget.Usage(
-            fleet=self._context.nodes.items.values(),
+            fleet=[gpus.with_dra(each, dra) for each in nodes] if dra.classes else nodes,
             records=self._records,
             tainted=self._tainted | self._maybe_tainted,
             tainted_at=self._tainted_at,

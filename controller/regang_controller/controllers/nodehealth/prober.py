@@ -12,10 +12,10 @@ from regang.api.health import Probing, Record
 from regang.kube.errors import ApiError
 from regang.kube.meta import Object, epoch, timestamp
 from regang.kube.nodes import Node
-from regang.kube.pods import Pod
+from regang.kube.pods import Pod, is_device
 from regang.kube.requests import amounts, requests_of
 from regang_controller.context import LeaderContext
-from regang_controller.controllers.nodehealth import probe_pod, probe_result, probes
+from regang_controller.controllers.nodehealth import probe_claim, probe_pod, probe_result, probes
 from regang_controller.controllers.nodehealth.probe_result import Limits, Result, no_result
 from regang_controller.runtime.events import warnings_about
 from regang_controller.runtime.index import Index
@@ -65,7 +65,7 @@ class Prober:
             pod
             and not probed
             and (created := self._created.get(pod.spec.node_name))
-            and pod.devices()
+            and _wants_devices(pod)
         ):
             came_or_went = not (old and new and old.spec.node_name and old.finished == new.finished)
             created.contested |= came_or_went
@@ -135,7 +135,7 @@ class Prober:
         custom = self._context.policies.current.quarantine.probe.template
         template = probe_pod.choose_template(custom, self._context.settings.image, node, device)
         # If none is free, the pod waits for the first that is.
-        devices = {device: max(self._free(node, device), 1)} if device else {}
+        devices = {device: max(self._free(node, device), 1)} if device and is_device(device) else {}
         pod = probe_pod.build(template, node, devices)
         reply = await self._client.create(
             resources.JOBS.path(self._namespace),
@@ -145,6 +145,12 @@ class Prober:
         job = msgspec.json.decode(reply, type=Object)
         try:
             owned = probe_pod.owned_by(pod, job.metadata)
+            if device and not devices and probe_claim.is_wanted(owned):
+                # The Job owns the claim too, which therefore goes with the pod.
+                spec = probe_claim.spec(node.metadata.name, device, self._context.dra)
+                claims = resources.RESOURCE_CLAIMS.path(self._namespace)
+                await self._client.create(claims, {"metadata": owned["metadata"], "spec": spec})
+                owned = probe_claim.used_by(owned, job.metadata.name)
             reply = await self._client.create(resources.PODS.path(self._namespace), owned)
         except ApiError:
             await removal.delete_job(self._client, job.key)
@@ -180,7 +186,12 @@ class Prober:
     def _third_scheduler(self) -> str | None:
         """Names a scheduler that has pods waiting for devices, and that only a taint keeps off."""
         known = {_KUBE_SCHEDULER, *self._context.settings.scheduler_names}
-        waiting = (p for p in self._context.pods.items.values() if p.awaits_node and p.devices())
+        pods = self._context.pods.items.values()
+        waiting = (pod for pod in pods if pod.awaits_node and _wants_devices(pod))
         return next(
             (p.spec.scheduler_name for p in waiting if p.spec.scheduler_name not in known), None
         )
+
+
+def _wants_devices(pod: Pod) -> bool:
+    return bool(pod.has_claims or pod.devices())

@@ -9,6 +9,7 @@ from regang.api import signals
 from regang.api.health import HEALTHY, Record, Strike, times_of_entries
 from regang.api.model import seconds
 from regang.api.policy import Quarantine
+from regang.kube import gpus
 from regang.kube.meta import epoch, timestamp
 from regang.kube.nodes import Node
 from regang.kube.pods import is_device
@@ -48,9 +49,9 @@ Failure = NodeFailure | UnclearFailure
 
 
 def main_device(node: Node) -> str | None:
-    """Returns the device that the node is there for."""
+    """Returns the device that the node is there for, or the DRA driver of its GPUs."""
     capacity = node.status.capacity
-    devices = sorted(filter(is_device, capacity))
+    devices = sorted(name for name in capacity if is_device(name) or gpus.is_gpu(name))
     return min(devices, key=lambda d: (str(capacity[d]) == "0", "gpu" not in d), default=None)
 
 

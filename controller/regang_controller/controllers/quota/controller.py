@@ -133,7 +133,10 @@ class QuotaReconciler:
         since = claim.since if claim else epoch(meta.creation_timestamp or "")
         quotas = self._quotas.ledgers.quotas[meta.namespace]
         complete = Claim(claimant=claimant, state=State.COMPLETE, since=since)
-        return complete.with_members({member_id(pod): usage_of(pod, quotas) for pod in working})
+        dra = self._context.dra
+        return complete.with_members(
+            {member_id(pod): usage_of(pod, quotas, dra) for pod in working}
+        )
 
     async def _withdraw_waiting(self, namespace: str, members: dict[str, list[Pod]]) -> None:
         """Deletes the pods that a waiting gang of steps has. Argo asks for them again."""

@@ -18,6 +18,8 @@ from regang.groups.membership import GangKey, gang_key, scheduling_key
 from regang.groups.pod_metadata import STALL_SETTINGS
 from regang.groups.step_members import step_gang
 from regang.kube.client import STRATEGIC, ignore_status
+from regang.kube.dra import ResourceSlice
+from regang.kube.inventory import nodes_of
 from regang.kube.meta import Condition
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
@@ -69,7 +71,11 @@ class StallReconciler:
     async def run(self) -> None:
         context = self._context
         try:
-            with context.pods.subscribe(self._on_pod), context.nodes.subscribe(self._on_node):
+            with (
+                context.pods.subscribe(self._on_pod),
+                context.nodes.subscribe(self._on_node),
+                context.dra.slice_cache.subscribe(self._on_slice),
+            ):
                 await self._queue.run(workers=16)
         finally:
             self._scanning.shutdown(wait=False, cancel_futures=True)
@@ -91,6 +97,11 @@ class StallReconciler:
             self._saw_device_loss.update(pod.metadata.uid for pod in here)
         for pod in filter(self._fault, here):
             self._queue.add_after(scheduling_key(pod), _GATHER)
+
+    def _on_slice(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
+        for node in {name for each in (old, new) if each for name in nodes_of(each)}:
+            for pod in filter(self._fault, self._on_nodes[node]):
+                self._queue.add_after(scheduling_key(pod), _GATHER)
 
     async def _reconcile(self, key: GangKey) -> None:
         pods = self._members[key]
@@ -140,7 +151,8 @@ class StallReconciler:
         if (node := self._context.nodes.get("", pod.spec.node_name)) is None:
             return None
         ignored = self._context.policies.current.quarantine.ignore_signals
-        return members.fault(pod, node, ignored, saw_loss=pod.metadata.uid in self._saw_device_loss)
+        saw_loss = pod.metadata.uid in self._saw_device_loss
+        return members.fault(pod, node, ignored, saw_loss=saw_loss, dra=self._context.dra)
 
     async def _watch(self, key: GangKey, limits: Limits, live: list[Pod]) -> _Watch | None:
         """Returns the watch on these members, or None while there is nothing to watch."""

@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from regang.api import names, signals
 from regang.argo import held
 from regang.groups import causes, rendezvous
+from regang.kube import gpus
+from regang.kube.inventory import NO_DRA, Inventory
 from regang.kube.meta import epoch
 from regang.kube.nodes import Node
 from regang.kube.pods import ContainerStatus, Pod, is_device
@@ -51,7 +53,9 @@ def lost_a_device(old: Node, new: Node) -> bool:
     return any(map(is_device, amounts(old.status.allocatable) - amounts(new.status.allocatable)))
 
 
-def fault(pod: Pod, node: Node, ignored: Collection[str], *, saw_loss: bool) -> str | None:
+def fault(
+    pod: Pod, node: Node, ignored: Collection[str], *, saw_loss: bool, dra: Inventory = NO_DRA
+) -> str | None:
     """Describes what is wrong with a member's node, as in "has an unhealthy nvidia.com/gpu".
 
     A device that was broken before the member started is not one of the member's. So a shortage
@@ -65,6 +69,8 @@ def fault(pod: Pod, node: Node, ignored: Collection[str], *, saw_loss: bool) -> 
     health = {device.health for each in reported for device in each.resources}
     if "Unhealthy" in health:
         return "reports one of the pod's devices as unhealthy"
+    if lost := _lost_claimed_gpu(pod, dra):
+        return f"has lost the pod's device {lost}"
     if health == {"Healthy"}:
         return None
     capacity, healthy = amounts(node.status.capacity), amounts(node.status.allocatable)
@@ -74,4 +80,20 @@ def fault(pod: Pod, node: Node, ignored: Collection[str], *, saw_loss: bool) -> 
             wanted = max(count, capacity[name]) if saw_loss and count else count
             if healthy[name] < wanted:
                 return f"has an unhealthy {name}"
+    return None
+
+
+def _lost_claimed_gpu(pod: Pod, dra: Inventory) -> str | None:
+    """Names one of the pod's GPUs that has left its slice, or has a taint that it cannot bear."""
+    claims = (dra.claims.get((pod.metadata.namespace, name)) for name in pod.claim_names())
+    for result in (each for claim in claims if claim for each in claim.results):
+        if not gpus.is_gpu(result.driver) or result.pool != pod.spec.node_name:
+            continue
+        device = dra.devices_on(pod.spec.node_name).get(result.id)
+        if device is None or any(
+            not any(each.tolerates(t.key, t.value, t.effect) for each in result.tolerations)
+            for t in device.taints
+            if t.effect in gpus.BARRING
+        ):
+            return result.device
     return None

@@ -10,6 +10,7 @@ from regang.groups.step_members import attempts_key
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.pods import Pod
+from regang_controller.services.dra_caches import DraCaches
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.claims import Claimant, Claims, State
 from regang_controller.services.quota.ledgers import Ledgers
@@ -35,9 +36,15 @@ class QuotaAdmission:
     """Every replica has one, and decides from the stored claims."""
 
     def __init__(
-        self, settings: Settings, client: Client, policies: Policies, clock: Callable[[], float]
+        self,
+        settings: Settings,
+        client: Client,
+        policies: Policies,
+        dra: DraCaches,
+        clock: Callable[[], float],
     ) -> None:
-        self.ledgers = Ledgers(client, clock)
+        self.ledgers = Ledgers(client, dra, clock)
+        self._dra = dra
         self.store = ClaimStore(client, settings.namespace)
         self.caches = (self.ledgers.cache, self.store.cache)
         self._settings = settings
@@ -52,11 +59,13 @@ class QuotaAdmission:
 
     @contextlib.contextmanager
     def following(self, pods: Cache[Pod], webhook_configuration: Cache[Any]) -> Iterator[None]:
-        """Subscribes to these two caches and to our own `caches`, which the caller runs."""
+        """Subscribes to these two caches, DRA's and our own `caches`. The caller runs them."""
         with (
             pods.subscribe(self._on_pod),
             webhook_configuration.subscribe(self.store.on_webhook_configuration),
             self.ledgers.cache.subscribe(self.ledgers.on_quota),
+            self._dra.claim_cache.subscribe(self.ledgers.on_claim),
+            self._dra.template_cache.subscribe(self.ledgers.on_template),
             self.store.cache.subscribe(self.store.on_config_map),
         ):
             yield
@@ -83,7 +92,7 @@ class QuotaAdmission:
     async def admit_pod(self, pod: Pod, generate_name: str) -> str | None:
         """Returns why a pod that is being created must wait, if it must."""
         namespace, key = pod.metadata.namespace, attempts_key(pod)
-        usage = usage_of(pod, self.ledgers.quotas[namespace])
+        usage = usage_of(pod, self.ledgers.quotas[namespace], self._dra)
         if key and (claimant := self._claimant_for(key, pod)):
             return await self.admit_gang(namespace, key, claimant, {member_id(pod): usage})
         if not (usage and self.store.get(namespace)):

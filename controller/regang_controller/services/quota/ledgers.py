@@ -9,12 +9,21 @@ from regang.groups import causes
 from regang.groups.step_members import attempts_key
 from regang.kube.cache import Cache
 from regang.kube.client import Client
+from regang.kube.dra import ResourceClaim, ResourceClaimTemplate
+from regang.kube.inventory import Inventory
 from regang.kube.meta import Key, epoch
 from regang.kube.pods import Pod
 from regang_controller.runtime.index import Index
+from regang_controller.services.quota import device_usage
 from regang_controller.services.quota.members import member_id
 from regang_controller.services.quota.queue import Charge, Ledger
-from regang_controller.services.quota.usage import Quota, hard_limits, is_charged, usage_of
+from regang_controller.services.quota.usage import (
+    Quota,
+    hard_limits,
+    is_charged,
+    usage_of,
+    usage_of_claims,
+)
 
 _REMEMBERED = 100
 
@@ -26,10 +35,14 @@ class Ledgers:
     newest member both as used and as still missing.
     """
 
-    def __init__(self, client: Client, clock: Callable[[], float]) -> None:
+    def __init__(self, client: Client, dra: Inventory, clock: Callable[[], float]) -> None:
+        self.dra = dra
         self.cache = Cache(client, resources.RESOURCE_QUOTAS.path(), Quota)
         self.quotas: Index[str, Quota] = Index(lambda quota: quota.metadata.namespace)
         self.pods: Index[str, Pod] = Index(lambda pod: pod.metadata.namespace)
+        self._lone_claims: Index[str, ResourceClaim] = Index(
+            lambda claim: claim.metadata.namespace if device_usage.stands_alone(claim) else None
+        )
         self._clock = clock
         self._charges: dict[str, dict[Key, Charge]] = {}
         # Argo asks for all the members of a waiting gang at once, and one count serves them.
@@ -46,6 +59,17 @@ class Ledgers:
             self._recent.pop(namespace, None)
             if old:
                 self._charges[namespace].pop(old.key, None)
+
+    def on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        for namespace in self._lone_claims.update(old, new):
+            self._recent.pop(namespace, None)
+
+    def on_template(
+        self, old: ResourceClaimTemplate | None, new: ResourceClaimTemplate | None
+    ) -> None:
+        if template := new or old:
+            self._charges.pop(template.metadata.namespace, None)
+            self._recent.pop(template.metadata.namespace, None)
 
     def of(self, namespace: str) -> Ledger:
         """Returns the namespace's limits and usage as they are now."""
@@ -64,12 +88,21 @@ class Ledgers:
                 charges[pod.key] = Charge(
                     gang,
                     epoch(pod.metadata.creation_timestamp or ""),
-                    usage_of(pod, quotas, charged=charged),
+                    usage_of(pod, quotas, self.dra, charged=charged),
                     # A member is stopped by a deadline, which may move it to another quota's scope.
                     member_id(pod) if gang and not causes.is_stopped(pod) else None,
                     _agent_of(pod),
                 )
-        return Ledger(hard_limits(quotas), (c for c in charges.values() if c.usage or c.gang))
+        of_claims = (
+            Charge(
+                None,
+                epoch(claim.metadata.creation_timestamp or ""),
+                usage_of_claims(device_usage.costs_of([claim.spec]), quotas),
+            )
+            for claim in self._lone_claims[namespace]
+        )
+        every = (*charges.values(), *of_claims)
+        return Ledger(hard_limits(quotas), (each for each in every if each.usage or each.gang))
 
 
 def _agent_of(pod: Pod) -> str | None:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
+from regang.kube.inventory import NO_DRA, Inventory
 from regang.kube.meta import Object, PartialStruct, epoch
 from regang.kube.pods import Pod, is_device
 from regang.kube.podspec import Container, Quantities, Resources
 from regang.kube.requests import requests_of, stored
 from regang.kube.selectors import Requirement
+from regang_controller.services.quota import device_usage
 
 Usage = Counter[str]
 """Amounts by quota and resource, under keys such as `team/requests.nvidia.com/gpu`."""
@@ -69,10 +71,13 @@ def is_charged(pod: Pod, now: float) -> bool:
     return not (pod.finished or (due and grace is not None and now > epoch(due) + grace))
 
 
-def usage_of(pod: Pod, quotas: Iterable[Quota], *, charged: bool = True) -> Usage:
+def usage_of(
+    pod: Pod, quotas: Iterable[Quota], dra: Inventory = NO_DRA, *, charged: bool = True
+) -> Usage:
     """Returns what the pod costs these quotas. An uncharged one still counts as an object."""
     costs = {"count/pods": 1} | (_costs(pod) if charged else {})
-    return Counter(
+    quotas = list(quotas)
+    usage = Counter(
         {
             f"{quota.metadata.name}/{name}": costs[name]
             for quota in quotas
@@ -81,14 +86,29 @@ def usage_of(pod: Pod, quotas: Iterable[Quota], *, charged: bool = True) -> Usag
             if costs.get(name)
         }
     )
+    if pod.spec.resource_claims:
+        usage += usage_of_claims(device_usage.costs_of_templates(pod, dra), quotas)
+    return usage
 
 
-def usage_of_template(pod: Pod, quotas: Iterable[Quota]) -> Usage:
+def usage_of_claims(costs: Mapping[str, int], quotas: Iterable[Quota]) -> Usage:
+    """Charges the costs of ResourceClaims to these quotas. A quota with scopes takes none."""
+    return Counter(
+        {
+            f"{quota.metadata.name}/{name}": cost
+            for quota in quotas
+            for name, cost in costs.items()
+            if name in quota.status.hard and not quota.scopes
+        }
+    )
+
+
+def usage_of_template(pod: Pod, quotas: Iterable[Quota], dra: Inventory = NO_DRA) -> Usage:
     """Returns the least that a pod will cost once the API server has filled in its defaults."""
     # A LimitRange or a default PriorityClass may yet take it out of these scopes.
     unsure = {"BestEffort"} if pod.spec.priority_class_name else {"BestEffort", "PriorityClass"}
     sure = (each for each in quotas if unsure.isdisjoint(s.scope_name for s in each.scopes))
-    return usage_of(_with_requests(pod, lambda given: given.limits | given.requests), sure)
+    return usage_of(_with_requests(pod, lambda given: given.limits | given.requests), sure, dra)
 
 
 def describe(key: str, amounts: Mapping[str, int]) -> str:
