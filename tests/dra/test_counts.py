@@ -105,3 +105,10 @@ def test_a_node_has_the_gpus_of_its_newest_slices():
     assert gpus.of_node(builders.node("a", gpus=4, allocatable=2), dra) == (4, 2)
     dra.on_slice(msgspec.convert(newest, ResourceSlice), None)
     assert gpus.of_node(builders.node("a", gpus=0), dra) == (8, 8)
+
+
+def test_a_slice_that_has_lost_all_its_devices_still_names_its_driver():
+    empty = slices.gpu_slice(NODE, 0)
+    empty["spec"]["devices"] = None
+    node = gpus.with_dra(builders.node("a", gpus=0), inventory(published=[empty]))
+    assert node.status.allocatable[slices.GPU_DRIVER] == 0
