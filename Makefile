@@ -2,13 +2,26 @@ PYTHON ?= python$(shell cat .python-version)
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-kubelet bench lint manifests docs
+# The oldest version that the manual claims. `make test` runs on the newest.
+KUBERNETES ?= 1.30
+# Installing, retrying each kind of failure, an outage, and keeping a gang's room on a full cluster.
+CORE_TESTS := tests/retries/test_gains.py \
+	tests/retries/test_lost_nodes.py::test_a_step_whose_node_is_taken_away_is_retried \
+	tests/admission/test_webhooks.py::test_while_regang_is_down_only_a_rejection_waits \
+	tests/gangs/test_kept_nodes.py::test_scene \
+	tests/scheduler/test_placeholders.py \
+	tests/install/test_removal.py
+
+.PHONY: demo test test-kubernetes test-kubelet bench lint manifests docs
 
 demo: $(VENV)/installed
 	@$(BIN)/regang-sandbox demo
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist loadfile -m "not kubelet"
+
+test-kubernetes: $(VENV)/installed
+	REGANG_SANDBOX_KUBERNETES=$(KUBERNETES) $(BIN)/pytest -n 2 --dist loadfile $(CORE_TESTS)
 
 test-kubelet: $(VENV)/installed
 	$(BIN)/pytest -m kubelet tests/kubelet
