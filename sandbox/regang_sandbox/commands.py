@@ -42,15 +42,25 @@ def sandbox(context: click.Context, kubernetes: str | None) -> None:
 @click.option("--gpus", type=click.IntRange(1), default=8, show_default=True, help="On each node.")
 @click.option("--kueue", is_flag=True, help="Run Kueue too, with a LocalQueue named gpus.")
 @click.option("--dra", is_flag=True, help="Hand out the GPUs through ResourceClaims.")
+@click.option(
+    "--run-seconds",
+    type=click.IntRange(1, 10**9),
+    help="How long a step runs if its command is not interpreted.  [default: 0.3]",
+)
 @click.option("--real", is_flag=True, help="Run real kubelets and containers. Needs root.")
-def up(nodes: int | None, gpus: int, kueue: bool, dra: bool, real: bool) -> None:
+def up(
+    nodes: int | None, gpus: int, kueue: bool, dra: bool, run_seconds: int | None, real: bool
+) -> None:
     """Run a sandbox until Ctrl-C."""
     if dra and gpus > 32:
         raise click.UsageError("with --dra, --gpus is 32 at most, which is all that a claim holds")
     if not real:
-        session.run(Console(highlight=False), nodes or 6, gpus, with_kueue=kueue, dra=dra)
-    elif kueue or dra:
-        raise click.UsageError("--kueue and --dra need simulated nodes: leave out --real")
+        console = Console(highlight=False)
+        session.run(console, nodes or 6, gpus, with_kueue=kueue, dra=dra, run_seconds=run_seconds)
+    elif kueue or dra or run_seconds:
+        raise click.UsageError(
+            "--kueue, --dra and --run-seconds need simulated nodes: leave out --real"
+        )
     elif (nodes or 0) > _MOST_REAL_NODES:
         raise click.UsageError(f"with --real, --nodes is {_MOST_REAL_NODES} at most")
     else:

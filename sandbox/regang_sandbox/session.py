@@ -50,13 +50,21 @@ def the_only_one() -> Iterator[None]:
 
 
 def run(
-    console: Console, nodes: int, gpus: int, *, with_kueue: bool = False, dra: bool = False
+    console: Console,
+    nodes: int,
+    gpus: int,
+    *,
+    with_kueue: bool = False,
+    dra: bool = False,
+    run_seconds: int | None = None,
 ) -> None:
     with the_only_one():
         with_argo = install(console)
         if with_kueue:
             kueue_tools()
         with Sandbox() as sandbox:
+            if run_seconds:
+                sandbox.simulator.run_seconds = run_seconds
             with console.status("Starting the sandbox"):
                 if with_kueue:
                     sandbox.kueue.install()

@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -47,3 +48,17 @@ def test_a_duration_that_is_no_number_fails_the_program_and_says_why():
     output, metadata = programs.Output(), {"annotations": {programs.RUN_SECONDS: "5m"}}
     assert asyncio.run(programs.pretend(metadata, output)) == 2
     assert f"{programs.RUN_SECONDS} must be a number" in output.log
+
+
+@pytest.mark.parametrize(
+    ("metadata", "seconds"),
+    [
+        ({}, 0.3),
+        ({"labels": {"workflows.argoproj.io/workflow": "w"}}, 60),
+        ({"annotations": {programs.RUN_SECONDS: "7.5"}}, 7.5),
+    ],
+)
+def test_how_long_a_command_that_is_not_interpreted_runs(metadata, seconds, monkeypatch):
+    monkeypatch.setattr(asyncio, "sleep", sleep := AsyncMock())
+    assert asyncio.run(programs.pretend(metadata, programs.Output(), 60)) == 0
+    sleep.assert_awaited_once_with(seconds)

@@ -15,7 +15,8 @@ from pathlib import PurePosixPath
 from regang_sandbox.api import Object
 
 RUN_SECONDS = "sandbox.regang.io/run-seconds"
-_BRIEFLY = "0.3"
+BRIEFLY = 0.3
+_OF_A_WORKFLOW = "workflows.argoproj.io/workflow"
 _SECONDS = r"(\d+(\.\d+)?|infinity)"
 _VARIABLE = re.compile(r"\$(?:\((\w+)\)|\{(\w+)\}|(\w+))")
 _COMMAND = re.compile(
@@ -99,9 +100,11 @@ async def run(statements: list[Statement], output: Output) -> int:
     return code
 
 
-async def pretend(metadata: Object, output: Output) -> int:
+async def pretend(metadata: Object, output: Output, step_seconds: float = BRIEFLY) -> int:
     """Stands for a command that is not in the language, for as long as its pod asks."""
-    seconds = metadata.get("annotations", {}).get(RUN_SECONDS, _BRIEFLY)
+    # Probes and the uninstall Job must not take as long as the steps do.
+    usual = step_seconds if _OF_A_WORKFLOW in metadata.get("labels", {}) else BRIEFLY
+    seconds = metadata.get("annotations", {}).get(RUN_SECONDS, f"{usual:f}")
     if not re.fullmatch(_SECONDS, seconds):
         output.write(f"{RUN_SECONDS} must be a number or infinity, not {seconds!r}\n")
         return 2

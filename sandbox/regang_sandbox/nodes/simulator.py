@@ -15,6 +15,7 @@ from regang_sandbox.nodes.executor import is_agent
 from regang_sandbox.nodes.faults import SIMULATED
 from regang_sandbox.nodes.kubelet import Kubelet
 from regang_sandbox.nodes.outcomes import Outcome
+from regang_sandbox.nodes.programs import BRIEFLY
 from regang_sandbox.nodes.server import serve
 from regang_sandbox.nodes.worker import Worker
 from regang_sandbox.processes import Supervisor, free_port
@@ -33,6 +34,8 @@ class Simulator:
         self.background = background
         self.resend_seconds = 10.0
         self.kubelets: dict[str, Kubelet] = {}
+        self.run_seconds = BRIEFLY
+        """How long a step's command runs if it is not interpreted, unless an annotation says."""
         self.stop_seconds = 0.0
         """How long a program takes to obey SIGTERM, unless its pod's annotation says."""
         self.overcommits: list[list[Object]] = []

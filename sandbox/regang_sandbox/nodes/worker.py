@@ -175,7 +175,7 @@ class Worker:
         if statements := programs.parse(script, variables(container)):
             code = await programs.run(statements, output)
         else:
-            code = await programs.pretend(self.pod["metadata"], output)
+            code = await programs.pretend(self.pod["metadata"], output, self._simulator.run_seconds)
             await self._simulator.released(self.pod["metadata"]["namespace"])
         message = output.files.get(container["terminationMessagePath"], "")
         self._exit(container, Exit(code, message=message))
