@@ -23,6 +23,15 @@ keys = SecretVolume(
     ],
 )
 
+# A worker has no DNS name while it pulls its image, and mpirun would give up at once.
+LAUNCH = """\
+while read -r host slots; do
+  until getent hosts $host; do sleep 1; done
+  ssh -n -o ConnectionAttempts=60 $host true
+done <$REGANG_HOSTFILE
+exec mpirun --hostfile $REGANG_HOSTFILE /home/mpiuser/pi
+"""
+
 with Workflow(generate_name="mpi-", entrypoint="pi") as workflow:
     Gang(
         name="pi",
@@ -30,12 +39,7 @@ with Workflow(generate_name="mpi-", entrypoint="pi") as workflow:
         volumes=[keys],
         pod_security_context=PodSecurityContext(run_as_user=1000),
         roles=[
-            Role(
-                name="launcher",
-                command=["mpirun", "--hostfile", "$(REGANG_HOSTFILE)", "/home/mpiuser/pi"],
-                # A worker may still be pulling its image.
-                env={"OMPI_MCA_plm_rsh_args": "-o ConnectionAttempts=300"},
-            ),
+            Role(name="launcher", command=["sh", "-ec", LAUNCH]),
             Role(
                 name="worker",
                 replicas=2,

@@ -29,13 +29,14 @@ spec:
               - name: main
                 image: mpioperator/mpi-pi:openmpi
                 command:
-                - mpirun
-                - --hostfile
-                - $(REGANG_HOSTFILE)
-                - /home/mpiuser/pi
-                env:
-                - name: OMPI_MCA_plm_rsh_args
-                  value: -o ConnectionAttempts=300
+                - sh
+                - -ec
+                - |
+                  while read -r host slots; do
+                    until getent hosts $host; do sleep 1; done
+                    ssh -n -o ConnectionAttempts=60 $host true
+                  done <$REGANG_HOSTFILE
+                  exec mpirun --hostfile $REGANG_HOSTFILE /home/mpiuser/pi
                 volumeMounts:
                 - name: ssh
                   mountPath: /home/mpiuser/.ssh
