@@ -1,7 +1,5 @@
 """Neither a gang's size nor the leader's death changes the phase in which the gang ends."""
 
-import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +7,7 @@ import pytest
 from regang.api import names
 from regang_sandbox.waiting import until
 from tests.gangs import staging
-from tests.gangs.scenes import PEER_LOST, members
+from tests.gangs.scenes import members
 from tests.gangs.two_forms import (
     FORMS,
     RETRIED,
@@ -17,10 +15,11 @@ from tests.gangs.two_forms import (
     Steps,
     is_held,
     node_of,
+    shut_down_amid_crashes,
     wait_until_stopped,
 )
 
-SIZE = int(os.environ.get("REGANG_TEST_GANG_SIZE", "256"))
+SIZE = 256
 
 
 def failed_webhook_calls(w):
@@ -35,23 +34,8 @@ def test_a_large_gang_is_retried_when_a_shutdown_is_reported_amid_its_crashes(ar
     w = staging.Stage(argo.sandbox, argo.namespace)
     gang = Steps(w, SIZE)
     gang.submit(slow_to_stop=True, gpus_a_node=8)
-    pods = gang.running()
-    lost, (replica,) = node_of(pods[SIZE // 2]), w.regang.replicas
-    failed_calls, cpu = failed_webhook_calls(w), replica.metric("process_cpu_seconds_total")
-
-    def shut_down_late():
-        time.sleep(1.5)
-        w.nodes.shut_down(lost)
-
-    began = time.monotonic()
-    with ThreadPoolExecutor() as pool:
-        shutdown = pool.submit(shut_down_late)
-        list(pool.map(lambda p: w.pods.end(p, PEER_LOST), (p for p in pods if node_of(p) != lost)))
-        shutdown.result()
-    for pod in pods:
-        w.api.wait("Pod", pod["metadata"]["name"], lambda p: p["status"]["phase"] == "Failed")
-    cpu = replica.metric("process_cpu_seconds_total") - cpu
-    print(f"{SIZE} members ended in {time.monotonic() - began:.0f} s, for {cpu:.1f} CPU seconds")
+    pods, failed_calls = gang.running(), failed_webhook_calls(w)
+    shut_down_amid_crashes(w, pods)
     assert failed_webhook_calls(w) == failed_calls
     assert gang.outcome(timeout=600) == RETRIED
 

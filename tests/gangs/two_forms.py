@@ -3,6 +3,8 @@
 import base64
 import gzip
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 from regang.api import names
 from regang_sandbox.waiting import until
@@ -10,6 +12,7 @@ from regang_sandbox.workspace import steps
 from tests.gangs.scenes import (
     FIRST_TRY_HANGS,
     ON_ERROR,
+    PEER_LOST,
     STOP_SECONDS,
     is_live,
     plugin_step,
@@ -87,3 +90,19 @@ def is_held(pod):
 def wait_until_stopped(w, pod):
     name = pod["metadata"]["name"]
     w.api.wait("Pod", name, lambda found: names.STOPPED_FOR in found["metadata"]["annotations"])
+
+
+def shut_down_amid_crashes(w, pods):
+    """Crashes the members on a lost node, which shuts down 1.5 s later. Waits for all to fail."""
+    lost = node_of(pods[len(pods) // 2])
+
+    def shut_down_late():
+        time.sleep(1.5)
+        w.nodes.shut_down(lost)
+
+    with ThreadPoolExecutor() as pool:
+        shutdown = pool.submit(shut_down_late)
+        list(pool.map(lambda p: w.pods.end(p, PEER_LOST), (p for p in pods if node_of(p) != lost)))
+        shutdown.result()
+    for pod in pods:
+        w.api.wait("Pod", pod["metadata"]["name"], lambda p: p["status"]["phase"] == "Failed")

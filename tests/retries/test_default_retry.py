@@ -315,9 +315,9 @@ def test_a_workflow_that_is_stopped_during_the_hold_ends_with_no_rerun(started_t
 
 
 def test_a_replica_that_does_not_lead_also_learns_which_node_to_avoid():
-    cluster = SimpleNamespace(avoidance=FailedNodeCache())
+    cluster = SimpleNamespace(failed_nodes=FailedNodeCache())
     metadata = {"name": "p", "namespace": "n", "labels": {names.ARGO_WORKFLOW: "w"}}
     status = {"phase": "Pending", "conditions": [held.condition(held.Reason.RERUN, "", 0)]}
     pod = msgspec.convert({"metadata": metadata, "spec": {"nodeName": "a"}, "status": status}, Pod)
     NodeAttribution(cluster).on_pod(None, pod)
-    assert cluster.avoidance.nodes_for(pod) == ("a",)
+    assert cluster.failed_nodes.nodes_for(pod) == ("a",)
