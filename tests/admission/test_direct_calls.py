@@ -16,6 +16,7 @@ from tests.builders import REJECTED
 from tests.workflows import record_of, recorded, webhooks
 
 ROUTES = ["rejections", "failures", "retries", "members", "argo-retry", "argo-resubmit", "probe"]
+ROUTES += ["stale-kill"]
 ROUTES += ["kueue"]
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=8),

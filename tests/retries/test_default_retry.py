@@ -17,7 +17,7 @@ from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_sandbox.nodes import outcomes, statuses
 from regang_sandbox.waiting import until
 from regang_sandbox.workspace import steps
-from tests.gangs.scenes import plugin_step, step_gang
+from tests.gangs.scenes import STOP_SECONDS, plugin_step, step_gang
 from tests.workflows import (
     cover_by_default,
     dag,
@@ -206,6 +206,25 @@ def test_include_started_runs_a_broken_gang_again_whole(started_too):
     for name in forms:
         assert set(scene.ended(name)[1]) == {"Succeeded"}, name
         assert scene.runs_by_rank(name) == {"0": 2, "1": 2}, name
+
+
+def test_argos_sigkill_for_a_held_pod_spares_the_rerun_of_that_name(started_too):
+    scene, name = started_too, "same-name"
+    whole, member = step_gang(2)
+    member["metadata"]["annotations"] = {STOP_SECONDS: "600"}
+    scene.submit(workflow(name, whole, member), *[FOREVER] * 2, peers=[FOREVER] * 2)
+    lost, peer = scene.running(name, 1), scene.running(name, 2)
+    scene.w.pods.end(lost, outcomes.evicted())
+    # The lost member is held until its peer has ended, and meanwhile Argo starts its timer.
+    scene.api.wait("Workflow", name, lambda w: any("outputs" in node for node in steps(w)))
+    scene.w.pods.end(peer, 143)
+    reruns = scene.running(name, 3), scene.running(name, 4)
+    (replica,) = scene.w.regang.replicas
+    calls = "regang_admission_seconds_count"
+    until(lambda: replica.metric(calls, webhook="stale-kill", result="refused"), "Argo's SIGKILL")
+    for pod in reruns:
+        scene.w.pods.end(pod, 0)
+    assert scene.ended(name) == (4, ["Succeeded"] * 2)
 
 
 def test_a_gang_ends_once_it_has_spent_its_limit_or_opted_out(started_too):

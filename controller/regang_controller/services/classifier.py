@@ -29,7 +29,8 @@ from regang_controller.services.policy import Policies
 
 log = logging.getLogger(__name__)
 
-_LOG_DEADLINE = 2.0
+# The status webhook has 8 s in all, and may still have to read the Workflow.
+_LOG_DEADLINE = 5.0
 _REMEMBERED_BYTES = 32 << 20
 _REMEMBERED_FOR = 900
 _VOLCANO_EVICTS = "Evict"

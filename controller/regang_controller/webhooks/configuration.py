@@ -10,6 +10,7 @@ from regang.api.policy import PolicySpec
 from regang.argo import node_names, unclear_retries
 from regang.groups import kueue
 from regang_controller.settings import Settings
+from regang_controller.webhooks import stale_kill
 from regang_controller.webhooks.certificates import Authority
 
 Json = dict[str, Any]
@@ -186,6 +187,13 @@ def desired(
             _MEMOIZED,
             objectSelector={"matchExpressions": [_RESUBMITTED]},
             timeoutSeconds=RERUN_TIMEOUT,
+        ),
+        entry(
+            "stale-kill",
+            "stale-kill",
+            _rule("CONNECT", "v1", "pods/exec"),
+            {"argos-sigkill": f"has(object.command) && object.command in {stale_kill.COMMANDS}"},
+            objectSelector={},
         ),
         entry("retries", "retries", creation, {"retry": retry}),
         entry(

@@ -18,7 +18,14 @@ from regang.kube.errors import ApiError
 from regang_controller.context import Context
 from regang_controller.runtime.election import Election
 from regang_controller.services.retry_predictor import RetryPredictor
-from regang_controller.webhooks import configuration, pod_status, quota, retry_pod, workflow_retry
+from regang_controller.webhooks import (
+    configuration,
+    pod_status,
+    quota,
+    retry_pod,
+    stale_kill,
+    workflow_retry,
+)
 from regang_controller.webhooks.cert_rotator import CertRotator
 from regang_controller.webhooks.queued_members import QueuedMembers
 from regang_controller.webhooks.recreated_pods import RecreatedPods
@@ -53,6 +60,7 @@ class _Request(msgspec.Struct, rename="camel"):
     uid: str
     object: msgspec.Raw
     old_object: Json | None = None
+    name: str = ""
     namespace: str = ""
     dry_run: bool = False
 
@@ -103,6 +111,10 @@ def build(
     async def within_quota(pod: Json) -> str | None:
         return await quota.refusal(context, pod)
 
+    async def kills_its_own_pod(options: Json) -> str | None:
+        pod = context.pods.get(options["metadata"]["namespace"], options["metadata"]["name"])
+        return stale_kill.refusal(pod, context.clock())
+
     return serve(
         cert_rotator,
         {
@@ -115,8 +127,9 @@ def build(
             "argo-retry": on_argo_retry,
             "argo-resubmit": on_argo_resubmit,
             "quota": unchanged,
+            "stale-kill": unchanged,
         },
-        {"members": within_quota, "quota": within_quota},
+        {"members": within_quota, "quota": within_quota, "stale-kill": kills_its_own_pod},
     )
 
 
@@ -171,9 +184,10 @@ async def _review(
     patch: list[Json] = []
     before, after = (msgspec.json.decode(request.object, type=Json) for _ in range(2))
     try:
-        # An object that is being created may not name its namespace yet.
+        # A new object may not name its namespace yet, and an exec's options have no metadata.
         for each in (before, after):
-            each["metadata"].setdefault("namespace", request.namespace)
+            metadata = each.setdefault("metadata", {"name": request.name})
+            metadata.setdefault("namespace", request.namespace)
         async with asyncio.timeout(_TIMEOUTS.get(webhook, configuration.CREATE_TIMEOUT) - 0.5):
             await mutate(after, request.old_object or {})
             patch = _difference(before, after)
