@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from benchmarks.scheduler import footprint, latency, workloads
+from benchmarks.scheduler import bare_loop, footprint, latency, workloads
 from benchmarks.scheduler.arena import KUBE, REGANG
 from benchmarks.scheduler.throughput import Drain, drain
 from benchmarks.scheduler.workloads import BACKLOGS, Backlog
@@ -33,6 +33,7 @@ def main(rows: Sequence[str], everything: bool, runs: int | None, scale: int, al
             (
                 f"Pods bound a second ({backlogs[0].pods:,} pods)",
                 *("regang", "kube-scheduler", "Ratio", "Ratio from launch"),
+                "Share of a bare loop",
                 *("Own CPU ms/pod", "API server and etcd ms/pod"),
             ),
             (_backlog_row(each, runs, compare=each.comparable and not alone) for each in backlogs),
@@ -59,7 +60,11 @@ def _medians(runs: Sequence[Sequence[float]]) -> list[float]:
 def _backlog_row(backlog: Backlog, runs: int, *, compare: bool) -> _Row:
     schedulers = (REGANG, KUBE) if compare else (REGANG,)
     # In turn, so that a change in the machine's load falls on both.
-    rounds = [[drain(backlog, scheduler) for scheduler in schedulers] for _ in range(runs)]
+    rounds, bare = [], []
+    for _ in range(runs):
+        rounds.append([drain(backlog, scheduler) for scheduler in schedulers])
+        if compare and not backlog.about:
+            bare.append(bare_loop.rate(backlog))
     results = [Drain(*_medians(each)) for each in zip(*rounds, strict=True)]
     ours, theirs = results[0], results[-1]
     versus = (
@@ -69,6 +74,7 @@ def _backlog_row(backlog: Backlog, runs: int, *, compare: bool) -> _Row:
     )
     return (
         *(backlog.title, f"{ours.rate:,.0f}", *(versus if compare else "---")),
+        f"{ours.rate / statistics.median(bare):.0%}" if bare else "-",
         " vs ".join(f"{each.own_cpu:.2f}" for each in results),
         " vs ".join(f"{each.server_cpu:.2f}" for each in results),
     )

@@ -1,8 +1,9 @@
 """Times the status webhook in a storm of rejections: `python -m benchmarks.webhook`.
 
 The steps of one workflow are rejected, with the scheduler idle and while it drains a backlog of
-gangs. The caller is a plain HTTPS client, or the API server on behalf of kubelets. Then real Argo
-runs healthy steps, for which no webhook may be called.
+gangs. The caller is a plain HTTPS client, or the API server on behalf of kubelets. In the row
+"standby" the client calls a second replica, whose process does not schedule. Then real Argo runs
+healthy steps, for which no webhook may be called.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ import aiohttp
 import click
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
+from yarl import URL
 
 from benchmarks.cli_pods import TEMPLATE, step
 from regang.api import names
@@ -69,6 +71,8 @@ class _Storm:
     api: Api
     pods: list[Object]
     rate: int
+    port: int
+    """The port of the replica that a direct caller calls."""
 
     def due(self) -> list[tuple[float, Object]]:
         began = time.monotonic()
@@ -96,11 +100,12 @@ def _directly(storm: _Storm) -> list[float]:
     entries = storm.api.get("MutatingWebhookConfiguration", names.WEBHOOKS)["webhooks"]
     (target,) = (each["clientConfig"] for each in entries if each["failurePolicy"] == "Fail")
     tls = ssl.create_default_context(cadata=base64.b64decode(target["caBundle"]).decode())
+    url = URL(target["url"]).with_port(storm.port)
 
     async def call(session: aiohttp.ClientSession, pod: Object) -> float:
         request = {"uid": "1", "object": pod | {"status": REJECTED}, "oldObject": pod}
         body, began = msgspec.json.encode({"request": request}), time.perf_counter()
-        async with session.post(target["url"], data=body, ssl=tls) as reply:
+        async with session.post(url, data=body, ssl=tls) as reply:
             if b"patch" not in await reply.read():
                 raise click.ClickException("a rejection came back unchanged")
         return time.perf_counter() - began
@@ -119,14 +124,15 @@ def _directly(storm: _Storm) -> list[float]:
     return [sum(each <= bound for each in seconds) / len(seconds) for bound in _BOUNDS]
 
 
-_CALLERS = {"client": _directly, "apiserver": _through_the_api_server}
+_CALLERS = {"client": _directly, "standby": _directly, "apiserver": _through_the_api_server}
 
 
 def _row(caller: str, rejections: int, rate: int, backlog: int) -> str:
     with Sandbox() as sandbox, ThreadPoolExecutor(16) as pool:
         sandbox.argo.install()
-        sandbox.regang.start()
+        sandbox.regang.start(2 if caller == "standby" else 1)
         sandbox.regang.wait_armed()
+        called = min(sandbox.regang.replicas, key=lambda each: each.metric("regang_leader"))
         api = sandbox.control_plane.create_namespace("team")
         nodes = sandbox.nodes.add(
             *(f"broken-{n}" for n in range(_BROKEN_NODES)), inert=True, gpus=64
@@ -139,7 +145,7 @@ def _row(caller: str, rejections: int, rate: int, backlog: int) -> str:
             )
 
         list(pool.map(place, range(rejections)))
-        storm = _Storm(api, api.list("Pod"), rate)
+        storm = _Storm(api, api.list("Pod"), rate, called.port)
         list(pool.map(lambda index: api.create(_member(api.namespace, index)), range(backlog)))
         _settle(api)
         late = [f"late-{n}" for n in range(backlog // _LARGE_NODE)]

@@ -4,6 +4,7 @@ import base64
 import re
 import time
 import uuid
+from collections import Counter
 from pathlib import Path
 
 import httpx
@@ -45,26 +46,27 @@ def idle(nodes: int = 1000, gangs: int = 2000) -> tuple[int, float]:
 
         def all_told() -> bool:
             time.sleep(1)
-            return _writes(api, "events") >= 2 * gangs
+            return writes_by_resource(api)["events"] >= 2 * gangs
 
         until(all_told, "an Event on every pod", 300)
         time.sleep(2)
-        writes, cpu = _writes(api), cpu_seconds(process)
+        before, cpu = writes_by_resource(api), cpu_seconds(process)
         time.sleep(_IDLE_FOR)
-        return _writes(api) - writes, 100 * (cpu_seconds(process) - cpu) / _IDLE_FOR
+        writes = (writes_by_resource(api) - before).total()
+        return writes, 100 * (cpu_seconds(process) - cpu) / _IDLE_FOR
 
 
-def _writes(api: Api, resource: str = "") -> int:
+def writes_by_resource(api: Api) -> Counter[str]:
+    """Returns how many writes the API server has had so far, other than of Leases."""
     lines = api.request("GET", "/metrics").text.splitlines()
     requests = "\n".join(line for line in lines if line.startswith("apiserver_request_total"))
-    return sum(
-        int(sample.value)
-        for family in text_string_to_metric_families(requests)
-        for sample in family.samples
-        if sample.labels["verb"] not in ("GET", "LIST", "WATCH")
-        and sample.labels["resource"] != "leases"
-        and resource in ("", sample.labels["resource"])
-    )
+    counts: Counter[str] = Counter()
+    for family in text_string_to_metric_families(requests):
+        for sample in family.samples:
+            if sample.labels["verb"] not in ("GET", "LIST", "WATCH", "CONNECT"):
+                counts[sample.labels["resource"]] += int(sample.value)
+    del counts["leases"]
+    return counts
 
 
 def _fill(fresh: Arena, api: Api, nodes: int, pods: int) -> None:
