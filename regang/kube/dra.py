@@ -10,6 +10,9 @@ from regang.kube.podspec import NodeSelector, Toleration
 DeviceId = tuple[str, str, str]
 """A device's driver, pool and name."""
 
+FINALIZER = "resource.kubernetes.io/delete-protection"
+"""Only a claim that has it is deallocated when its last pod ends."""
+
 CLASS_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 """With a DeviceClass's name after it, an extended resource that asks for devices of that class."""
 

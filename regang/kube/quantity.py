@@ -12,13 +12,22 @@ _QUANTITY = re.compile(
 _LARGEST = 2**62
 
 
-@functools.lru_cache(maxsize=16384)
-def amount(resource: str, quantity: str | int | float) -> int:
-    """Returns millicores of cpu, or whole units of anything else, rounded up to fit an int64."""
+def exact(quantity: str | int | float) -> Decimal:
+    """Returns a quantity's value, or raises ValueError."""
     # Importing any part of the package takes 0.3 s, which `regang --help` cannot spare.
     from kubernetes.utils.quantity import parse_quantity
 
     if not _QUANTITY.fullmatch(str(quantity)):
-        raise ValueError(f"{resource}: {quantity!r} is not a quantity, such as 2, 500m or 16Gi")
-    value: Decimal = parse_quantity(str(quantity)) * (1000 if resource == "cpu" else 1)
+        raise ValueError(f"{quantity!r} is not a quantity, such as 2, 500m or 16Gi")
+    value: Decimal = parse_quantity(str(quantity))
+    return value
+
+
+@functools.lru_cache(maxsize=16384)
+def amount(resource: str, quantity: str | int | float) -> int:
+    """Returns millicores of cpu, or whole units of anything else, rounded up to fit an int64."""
+    try:
+        value = exact(quantity) * (1000 if resource == "cpu" else 1)
+    except ValueError as error:
+        raise ValueError(f"{resource}: {error}") from None
     return max(-_LARGEST, min(math.ceil(value), _LARGEST))

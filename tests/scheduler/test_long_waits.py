@@ -73,8 +73,8 @@ def test_a_gang_with_a_claim_gets_its_reservation_after_the_cluster_has_grown():
         "StorageClass", "late", provisioner="csi", volumeBindingMode="WaitForFirstConsumer"
     )
     data = thing(CLAIM, "data", metadata={"namespace": "team"}, spec=claim_spec("late"))
-    scene.cache.on_filter_object(*scene.cache.filters, None, msgspec.convert(late, StorageClass))
-    scene.cache.on_filter_object(*scene.cache.filters, None, msgspec.convert(data, Claim))
+    scene.cache.on_filter_object(scene.cache.filters[0], None, msgspec.convert(late, StorageClass))
+    scene.cache.on_filter_object(scene.cache.filters[0], None, msgspec.convert(data, Claim))
     scene.cycle(ELIGIBLE)
 
     for index in range(10):

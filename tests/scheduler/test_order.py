@@ -218,12 +218,12 @@ def test_room_that_another_scheduler_nominated_is_kept_from_pods_of_no_higher_pr
     assert bound(api, ours) == ["n0"]
 
 
-def test_a_gang_that_needs_dra_is_told_so_and_buys_no_nodes(cluster):
+def test_a_gang_that_needs_what_is_not_modelled_is_told_so_and_buys_no_nodes(cluster):
     add_nodes(cluster, 2)
     train = gang("train", [1, 1])
-    train[1]["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "gpu"}]
+    train[1]["spec"]["volumes"] = [{"name": "disk", "gcePersistentDisk": {"pdName": "disk"}}]
 
-    text = "pod train-1 needs Dynamic Resource Allocation (DRA, spec.resourceClaims)"
+    text = "pod train-1 needs an inline disk (spec.volumes[].gcePersistentDisk)"
     waiting(cluster.api, create(cluster.api, train), text, "Unsupported")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from regang.groups.membership import scheduling_key
 from regang.kube.pods import Pod
 from regang_controller.scheduler.argo_hooks import is_steered_retry
+from regang_controller.scheduler.cache.node_usage import PodInfo
 from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
 from regang_controller.scheduler.decisions import (
     Bind,
@@ -41,12 +42,11 @@ class Applier:
         match decision:
             case Bind():
                 self._view.cache.assume(decision.placed)
-                pre_binds = writers.pre_binder.take(gang)
                 self._view.reservations.on_binding(gang)
                 self._stop_waiting(gang)
-                self._binds.start(gang, decision, pre_binds)
+                self._binds.start(gang, decision)
             case Preempt():
-                self._evict(decision.victims, evictor.PREEMPTED, _PREEMPTED)
+                self.evict(decision.victims, evictor.PREEMPTED, _PREEMPTED)
                 self._wait(gang, decision, now)
             case Provision():
                 self._wait(gang, decision, now)
@@ -68,15 +68,24 @@ class Applier:
         writers = self._writers
         self._queue.forget(gang)
         self._view.nominator.put(gang, None)
-        writers.pre_binder.undo(writers.pre_binder.take(gang))
+        self._give_back(gang, ())
         writers.status_updater.forget(gang)
+
+    def _give_back(self, gang: PodGroupInfo, keeping: Collection[PodInfo]) -> None:
+        """Ends the gang's pre-binds, and frees what its unplaced pods hold, but for those."""
+        cache, kept = self._view.cache, {each.pod.metadata.uid for each in keeping}
+        pending = gang.active.keys() - kept if gang.unbound > len(kept) else ()
+        pods = [gang.active[uid] for uid in pending if uid not in cache.pod_infos]
+        self._writers.pre_binder.stop(gang)
+        self._writers.pre_binder.give_back(cache.filters, pods)
 
     def _wait(self, gang: PodGroupInfo, wait: Wait, now: float) -> None:
         view, queue, writers = self._view, self._queue, self._writers
         retry_at = list(wait.retry_at)
         gang.yielding = wait.yielding
         if not writers.pre_binder.awaited_by(gang):
-            writers.pre_binder.undo(writers.pre_binder.take(gang))
+            provisioned = wait.nomination if isinstance(wait, Provision) else None
+            self._give_back(gang, provisioned.places if provisioned else ())
         if wait.futile:
             queue.active.note_futile(gang.key.namespace)
         if wait.nomination and wait.nomination.places:
@@ -94,11 +103,12 @@ class Applier:
         elif wait.filter_name:
             queue.unschedulable.add_for_filter(gang, wait.filter_name)
         if wait.timeout:
-            self._evict(*wait.timeout)
+            self.evict(*wait.timeout)
         view.nominator.put(gang, wait.nomination)
         queue.activate_at(gang, min(retry_at, default=None))
 
-    def _evict(self, pods: Collection[Pod], reason: str, message: str) -> None:
+    def evict(self, pods: Collection[Pod], reason: str, message: str) -> None:
+        """Ends the pods, and stops counting them as members of their gangs."""
         gangs = self._view.gangs
         for pod in pods:
             self._writers.evictor.evict(pod, reason, message)

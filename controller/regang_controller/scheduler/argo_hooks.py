@@ -40,10 +40,15 @@ class ArgoHooks:
             is_steered_retry(gang)
             and not self._nominator.is_preempting(gang)
             and pod.owner("Workflow")
-            and self._foreign_pods.want(pod.devices())
+            and self._foreign_pods.compete_with(pod)
         ):
             return HandBack(pod)
         return None
+
+    def on_unsupported(self, gang: PodGroupInfo) -> Decision | None:
+        """Returns a steered retry to kube-scheduler. The webhook cannot see all that it needs."""
+        pod = next(iter(gang.active.values()))
+        return HandBack(pod) if is_steered_retry(gang) and pod.owner("Workflow") else None
 
 
 def is_steered_retry(gang: PodGroupInfo) -> bool:

@@ -25,7 +25,7 @@ from regang_controller.scheduler.pre_bind import await_pre_bind, plan_pre_bind
 from regang_controller.scheduler.pre_filter import pre_filter
 from regang_controller.scheduler.reports import blocked
 from regang_controller.scheduler.sources.declaration import Declaration
-from regang_controller.scheduler.status import Status
+from regang_controller.scheduler.status import UNSUPPORTED, Status
 from regang_controller.scheduler.view import View
 
 
@@ -44,6 +44,8 @@ def schedule_one(view: View, gang: PodGroupInfo, now: float) -> Pausable[Decisio
     decision = await_pre_bind(view, gang) or view.hooks.before_placing(gang, counts, now)
     if decision is None:
         decision = yield from _simulate(view, gang, declared, counts, now)
+    if isinstance(decision, Wait) and decision.report and decision.report.reason == UNSUPPORTED:
+        decision = view.hooks.on_unsupported(gang) or decision
     if isinstance(decision, Wait):
         add_deadlines(decision, gang, declared, counts, view.settings, now)
     return decision
@@ -70,6 +72,9 @@ def _place(
     outcome = yield from place(simulation, Budget())
     simulation.bias = None
     if outcome is not Outcome.FITS:
+        # What an earlier plan took ties pods to its nodes, so it is given back before all else.
+        if any(each.has_taken(pod) for each in view.cache.filters for pod in counts.pending):
+            return Wait()
         return view.hooks.on_no_room(gang, simulation.demand.members) or (
             yield from post_filter(view, gang, counts, simulation, outcome, now)
         )

@@ -3,14 +3,17 @@
 from collections.abc import Callable
 
 from regang.groups.membership import GangKey, Source, scheduling_key
+from regang.kube.meta import Object
 from regang.kube.pods import Pod
 from regang_controller.scheduler.applier import Applier
 from regang_controller.scheduler.cache.node_table import NodeInfo
 from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
+from regang_controller.scheduler.filters.interface import Filter
 from regang_controller.scheduler.queue.queue import SchedulingQueue
 from regang_controller.scheduler.sources.labels import GangRecord
 from regang_controller.scheduler.sources.pod_group import PodGroup
 from regang_controller.scheduler.view import View
+from regang_controller.scheduler.writers.evictor import PREEMPTED
 from regang_controller.scheduler.writers.writers import Writers
 from regang_controller.services.reservation_bounds import Bounds
 
@@ -40,13 +43,16 @@ class EventHandlers:
             return
         uid = pod.metadata.uid
         assumed = uid in view.cache.pod_infos and old is not None and not old.spec.node_name
-        view.cache.on_pod(uid, new)
+        ours = self._gangs.is_ours(pod)
+        view.cache.on_pod(uid, new, ours=ours)
         if new is None or new.finished:
             self._writers.evictor.pending_evictions.pop(uid, None)
             if view.foreign_pods and old and old.spec.node_name and not old.finished:
                 view.foreign_pods.note_room(old.spec.node_name, self._clock())
-        if self._gangs.is_ours(pod):
+        if ours:
             self._on_member(uid, old, new, assumed=assumed)
+            if new and new.spec.node_name and not (old and old.spec.node_name):
+                self._end_on_conflict(new)
             return
         if pod.status.nominated_node_name or uid in view.nominator.by_owner:
             view.nominator.on_foreign_pod(uid, new)
@@ -64,6 +70,13 @@ class EventHandlers:
         if view.foreign_pods:
             view.foreign_pods.note_room(name, self._clock())
         view.cache.on_node(name, node_info)
+
+    def on_filter_object(self, owner: Filter, old: Object | None, new: Object | None) -> None:
+        for pod in filter(self._gangs.is_ours, self._view.cache.on_filter_object(owner, old, new)):
+            if pod.spec.node_name:
+                self._end_on_conflict(pod)
+            elif gang := self._gangs.by_key.get(scheduling_key(pod)):
+                self._queue.activate(gang)
 
     def on_bounds(self, bounds: Bounds) -> None:
         if self._view.reservations.set_bounds(bounds):
@@ -89,6 +102,14 @@ class EventHandlers:
         if new and new.status.succeeded_ranks:
             self._gangs.succeeded[new.metadata.uid] = len(new.status.succeeded_ranks)
 
+    def _end_on_conflict(self, pod: Pod) -> None:
+        """Ends a bound pod of ours that has lost what it was given, unless it has started."""
+        if pod.status.phase != "Pending" or pod.metadata.deletion_timestamp:
+            return
+        for each in self._view.cache.filters:
+            if why := each.conflict(pod):
+                self._applier.evict([pod], PREEMPTED, f"regang: {why}")
+
     def _on_member(self, uid: str, old: Pod | None, new: Pod | None, *, assumed: bool) -> None:
         gangs = self._gangs.by_key
         key = scheduling_key(new) if new else None
@@ -106,6 +127,9 @@ class EventHandlers:
             gang.deactivate(uid)
         if not (known and old and _same_state(old, new) and (assumed or old.spec == new.spec)):
             self._changed(gang)
+        elif old.status.extended_resource_claim_status != new.status.extended_resource_claim_status:
+            # That was a write of our own, which a gang may be waiting for.
+            self._queue.activate(gang)
         if known and not new.spec.node_name:
             self._writers.status_updater.check(gang, new)
 
@@ -131,5 +155,7 @@ def _same_state(old: Pod, new: Pod) -> bool:
     if old.finished != new.finished or was.deletion_timestamp != now.deletion_timestamp:
         return False
     return bool(new.spec.node_name) or (
-        was.labels == now.labels and was.annotations == now.annotations
+        was.labels == now.labels
+        and was.annotations == now.annotations
+        and old.status.resource_claim_statuses == new.status.resource_claim_statuses
     )

@@ -25,7 +25,7 @@ def defer_to_foreign_pods(
         for row, began in since.items()
     }
     rows = [row for row, end in ends.items() if end > now]
-    if not rows or view.nominator.is_preempting(gang):
+    if not rows or view.nominator.is_preempting(gang) or view.nominator.is_about_to_bind(gang):
         return None
     moves = yield from simulation.undo()
     guarded, priority = view.reservations.guarded_for(gang), simulation.demand.priority

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from regang.api import resources
 from regang.api.health_tier import health_tier
 from regang.api.resources import GANGS, Resource
 from regang.kube.cache import Cache
@@ -16,6 +18,7 @@ from regang_controller.scheduler.cache.cache import SchedulerCache
 from regang_controller.scheduler.cache.node_table import NodeInfo
 from regang_controller.scheduler.event_handlers import EventHandlers
 from regang_controller.scheduler.event_queue import EventQueue
+from regang_controller.scheduler.filters.interface import Filter
 from regang_controller.scheduler.preemption.victims import DisruptionBudget
 from regang_controller.scheduler.sources.adapters import POD_GROUP_APIS
 from regang_controller.scheduler.sources.labels import GangRecord
@@ -48,12 +51,21 @@ class Informers:
             source: Cache(client, api.resource.path(), PodGroup)
             for source, api in POD_GROUP_APIS.items()
         }
+        dra = context.dra
+        self._shared: dict[Resource, Cache[Any]] = {
+            resources.DEVICE_CLASSES: dra.class_cache,
+            resources.RESOURCE_SLICES: dra.slice_cache,
+            resources.RESOURCE_CLAIM_TEMPLATES: dra.template_cache,
+            resources.RESOURCE_CLAIMS: dra.claim_cache,
+        }
+        self._after: dict[Cache[Any], Cache[Any]] = {}
+        """For some of the leader's own watches, the cache that must have an object first."""
         self._own: list[tuple[Cache[Any], Any]] = [
             (Cache(client, _BUDGETS.path(), DisruptionBudget), cache.on_budget),
             *(
-                (Cache(client, kind.path(), into), partial(cache.on_filter_object, each))
+                (self._informer(each, kind), partial(handlers.on_filter_object, each))
                 for each in cache.filters
-                for kind, into in each.watches.items()
+                for kind in each.watches
             ),
             *(
                 (informer, partial(handlers.on_pod_group, source))
@@ -64,10 +76,17 @@ class Informers:
 
     async def start(self, tasks: asyncio.TaskGroup) -> None:
         """Starts the leader's own watches, and returns once each has listed its objects."""
-        for informer, _ in self._own:
-            tasks.create_task(informer.run())
-        for informer, _ in self._own:
-            await informer.synced()
+        began, dra = time.monotonic(), self._context.dra
+        own = [informer for informer, _ in self._own if informer not in self._shared.values()]
+        for informer in own:
+            tasks.create_task(self._run(informer))
+        for informer in own:
+            if informer not in self._after or self._after[informer].items:
+                await informer.synced()
+        if dra.class_cache.items:
+            await dra.synced()
+            # The last leader's allocations must be in view, as its binds are.
+            await dra.claim_cache.synced(since=began)
 
     @contextlib.contextmanager
     def subscribed(self) -> Iterator[None]:
@@ -86,6 +105,21 @@ class Informers:
             subscriptions.callback(context.policies.listeners.remove, self._on_policy)
             self._on_policy()
             yield
+
+    def _informer(self, owner: Filter, kind: Resource) -> Cache[Any]:
+        if kind in self._shared:
+            return self._shared[kind]
+        informer = Cache(self._context.client, kind.path(), owner.watches[kind])
+        if owner.watches_after:
+            self._after[informer] = self._shared[owner.watches_after]
+        return informer
+
+    async def _run(self, informer: Cache[Any]) -> None:
+        if first := self._after.get(informer):
+            appeared = asyncio.Event()
+            with first.subscribe(lambda _old, _new: appeared.set()):
+                await appeared.wait()
+        await informer.run()
 
     def _on_policy(self) -> None:
         bounds = Bounds.of(self._context.settings, self._context.policies)

@@ -17,7 +17,7 @@ from regang_controller.scheduler.preemption.planner import STUCK_AFTER, Preempti
 from regang_controller.scheduler.preemption.preemption import Eviction
 from regang_controller.scheduler.queue.unschedulable import NoRoom, Shortage, shortage_of
 from regang_controller.scheduler.reservation.planning import Situation, plan
-from regang_controller.scheduler.status import UNSCHEDULABLE
+from regang_controller.scheduler.status import UNSCHEDULABLE, UNSUPPORTED
 from regang_controller.scheduler.view import View
 
 # Autoscalers ignore a pod with a nominatedNodeName. So if the victims take this long to go, the
@@ -54,7 +54,9 @@ def post_filter(
     pods = reports.waiting_pods(view, gang)
     if wait.reserve:
         nominated = view.reservations.nominated(gang)
-    wait.report = Report(UNSCHEDULABLE, message + note, (UNSCHEDULABLE, blocker), pods, nominated)
+    unsupported = wait.nomination is None and any(b.kind.unsupported for b in diagnosis.blockers)
+    reason = UNSUPPORTED if unsupported else UNSCHEDULABLE
+    wait.report = Report(reason, message + note, (reason, blocker), pods, nominated)
     wait.no_room = NoRoom(shortage, simulation.order_matters, demand.filter_names())
     return wait
 

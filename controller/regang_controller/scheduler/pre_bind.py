@@ -6,7 +6,7 @@ from regang_controller.scheduler.decisions import Provision, Wait
 from regang_controller.scheduler.placement.simulation import Simulation
 from regang_controller.scheduler.reports import blocked, report_of
 from regang_controller.scheduler.view import View
-from regang_controller.scheduler.writers.pre_binder import still_awaited
+from regang_controller.scheduler.writers.pre_binder import next_review, still_awaited
 
 
 def plan_pre_bind(
@@ -16,17 +16,19 @@ def plan_pre_bind(
     demand, pre_binds = simulation.demand, {}
     for each in view.cache.filters:
         own = [s.constraints[each.name] for s in demand.pod_sets if each.name in s.constraints]
-        if own and (pre_bind := each.pre_bind(simulation.placed, own)):
+        if own and (pre_bind := each.pre_bind(simulation.placed, own, now)):
             pre_binds[each.name] = pre_bind
-    if not pre_binds or (status := still_awaited(pre_binds)) is None:
+    if not pre_binds or (status := still_awaited(pre_binds, now)) is None:
         return None
     until = now + max(pre_bind.timeout for pre_bind in pre_binds.values())
+    brief = all(pre_bind.brief for pre_bind in pre_binds.values())
+    purpose = Purpose.BRIEF_PRE_BIND if brief else Purpose.PRE_BIND
     return Provision(
         pre_binds=pre_binds,
         until=until,
         report=report_of(view, gang, status),
-        nomination=Nomination.of(Purpose.PRE_BIND, demand.priority, simulation.placed),
-        retry_at=[until],
+        nomination=Nomination.of(purpose, demand.priority, simulation.placed),
+        retry_at=[next_review(pre_binds, until)],
         filter_name=status.filter_name,
         release_reservation=True,
     )

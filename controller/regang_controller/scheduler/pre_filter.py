@@ -11,7 +11,7 @@ from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.placement.pod_sets import Members
 from regang_controller.scheduler.sources.declaration import Declaration
 from regang_controller.scheduler.sources.volcano import role_of
-from regang_controller.scheduler.status import BIND_REFUSED, UNSUPPORTED, WAITING_FOR_GANG, Status
+from regang_controller.scheduler.status import BIND_REFUSED, WAITING_FOR_GANG, Status, unsupported
 from regang_controller.scheduler.view import View
 
 
@@ -76,8 +76,7 @@ def _incomplete(declared: Declaration, counts: MemberCounts, foreign_members: in
 def _check_pod(view: View, gang: PodGroupInfo, pod: Pod, now: float) -> Status | None:
     name = pod.metadata.name
     if requirement := unsupported_feature(pod):
-        text = f"pod {name} needs {requirement}, which regang does not model; use another scheduler"
-        return Status(UNSUPPORTED, text)
+        return unsupported(pod, requirement)
     for each in view.cache.filters:
         if status := each.precheck(pod):
             return status

@@ -86,7 +86,8 @@ class Scheduler:
     @classmethod
     def of(cls, leader: LeaderContext) -> Scheduler:
         """Builds a scheduler with the registered filters and the real writers."""
-        cache, event_queue = SchedulerCache(), EventQueue()
+        cache = SchedulerCache(namespace=leader.context.settings.namespace)
+        event_queue = EventQueue()
         writers = Writers.of(leader, [each.name for each in cache.filters], event_queue.wake)
         return cls(leader, cache, event_queue, writers)
 

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+from regang.kube.pods import Pod
+
 # Autoscalers add nodes for this reason alone.
 UNSCHEDULABLE = "Unschedulable"
 WAITING_FOR_GANG = "WaitingForGang"
+WAITING_FOR_CLAIM = "WaitingForResourceClaim"
 UNSUPPORTED = "Unsupported"
 BIND_REFUSED = "BindRefused"
 
@@ -16,3 +19,9 @@ class Status(NamedTuple):
     text: str
     filter_name: str = ""
     """If set, the gang is tried again when an object that this filter watches changes."""
+
+
+def unsupported(pod: Pod, requirement: str) -> Status:
+    """Refuses a pod for a requirement that this scheduler must not ignore, and cannot meet."""
+    text = f"pod {pod.metadata.name} needs {requirement}, which regang does not model"
+    return Status(UNSUPPORTED, f"{text}; use another scheduler")

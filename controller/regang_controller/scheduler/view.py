@@ -29,6 +29,9 @@ class Hooks(Protocol):
     def on_no_room(self, gang: PodGroupInfo, members: Members) -> Decision | None:
         """Is asked when the gang does not fit, before preemption."""
 
+    def on_unsupported(self, gang: PodGroupInfo) -> Decision | None:
+        """Is asked when the gang needs something that this scheduler does not model."""
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class View:

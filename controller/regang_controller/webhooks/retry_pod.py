@@ -10,6 +10,7 @@ from regang.groups.membership import gang_key
 from regang.kube.pods import Pod
 from regang_controller.context import Context
 from regang_controller.scheduler.filters import unsupported
+from regang_controller.scheduler.filters.devices import extended, inventory, selectors
 from regang_controller.webhooks.recreated_pods import RecreatedPods
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -47,15 +48,19 @@ def steer(
 
 
 def _ours_to_place(context: Context, pod: Pod) -> bool:
-    devices = pod.devices()
-    nodes = context.nodes.items.values()
+    nodes, classes = context.nodes.items.values(), context.dra.class_cache.items.values()
+    served = extended.served_by_classes(pod, inventory.classes_by_resource(classes))
+    plugged = [device for device in pod.devices() if device not in served]
+    claims = bool(served or pod.spec.resource_claims)
     return (
-        bool(devices)
+        (claims or bool(plugged))
         and pod.spec.scheduler_name == "default-scheduler"
         and not pod.spec.scheduling_gates
         and unsupported.unsupported_feature(pod) is None
         # Its first attempt ran as no gang of ours, so the others may never come.
         and gang_key(pod) is None
-        # A device that no node lists may come through DRA, or from a scheduler extender.
-        and all(any(device in node.status.capacity for node in nodes) for device in devices)
+        # Every driver's classes have selectors.
+        and (not claims or (bool(classes) and selectors.available()))
+        # A device that no node lists and no class serves may come from a scheduler extender.
+        and all(any(device in node.status.capacity for node in nodes) for device in plugged)
     )

@@ -1,7 +1,7 @@
 """The nodes, and the pods on them, as a cycle sees them. Events change it only between cycles."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from regang.kube.meta import Object
@@ -29,12 +29,12 @@ class Changes:
 class SchedulerCache:
     """Holds the nodes, the room that pods take on them, and the filters' objects."""
 
-    def __init__(self, filters: Iterable[type[Filter]] = FILTERS) -> None:
+    def __init__(self, filters: Iterable[type[Filter]] = FILTERS, namespace: str = "") -> None:
         self.table = NodeTable()
         self.usage = NodeUsage(self.table, {})
         self.daemon_only = NodeUsage(self.table, self.usage.namespaces)
         """The permanent pods alone: what does not fit here could never fit."""
-        self.filters = [kind(self.usage) for kind in filters]
+        self.filters = [kind(self.usage, namespace) for kind in filters]
         self.budgets: defaultdict[str, list[DisruptionBudget]] = defaultdict(list)
         self.pod_infos: dict[str, PodInfo] = {}
         """By uid. One whose pod names no node yet is a bind of ours that is on its way."""
@@ -48,9 +48,12 @@ class SchedulerCache:
             if held := each.held_by(pod):
                 pod_info.marks += held.marks
                 pod_info.allocations += held.allocations
+                pod_info.devices += held.devices
         return pod_info
 
-    def on_pod(self, uid: str, pod: Pod | None) -> None:
+    def on_pod(self, uid: str, pod: Pod | None, *, ours: bool = True) -> None:
+        for each in self.filters:
+            each.on_pod(uid, pod, ours=ours)
         if pod is None or pod.finished:
             self.remove_pod(uid)
         elif pod.spec.node_name:
@@ -96,12 +99,18 @@ class SchedulerCache:
         if new is not None:
             self.budgets[new.metadata.namespace].append(new)
 
-    def on_filter_object(self, owner: Filter, old: Object | None, new: Object | None) -> None:
-        """Passes a change to the filter that watches the object, and recounts the pods affected."""
-        self.changes.filters |= {owner.name}
-        for pod_info in list(owner.on_object(old, new)):
+    def on_filter_object(
+        self, owner: Filter, old: Object | None, new: Object | None
+    ) -> Collection[Pod]:
+        """Passes a change to the filter that watches the object. Returns the pods to look at."""
+        affected = owner.on_object(old, new)
+        if affected.anyone:
+            self.changes.filters |= {owner.name}
+        self.changes.nodes |= affected.nodes
+        for pod_info in list(affected.placed):
             if not pod_info.nominee:
                 self._put_pod(self.pod_info_for(pod_info.pod, self.table.names[pod_info.row]))
+        return affected.pods
 
     def _put_pod(self, new: PodInfo) -> None:
         uid = new.pod.metadata.uid
@@ -121,6 +130,7 @@ def _same(old: PodInfo, new: PodInfo) -> bool:
         and old.footprint == new.footprint
         and old.marks == new.marks
         and old.allocations == new.allocations
+        and old.devices == new.devices
         and was.labels == now.labels
         and was.owner_references == now.owner_references
         and was.deletion_timestamp == now.deletion_timestamp

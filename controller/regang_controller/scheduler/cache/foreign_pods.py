@@ -5,7 +5,6 @@ other's binding, and the kubelet would reject one of the two pods. So we let the
 """
 
 from collections import Counter, OrderedDict
-from collections.abc import Collection
 from typing import NamedTuple
 
 from regang.kube.pods import Pod
@@ -21,6 +20,7 @@ _HEAD_START = 1.0
 class _Kind(NamedTuple):
     slot: Slot
     priority: int
+    has_claims: bool
 
 
 class ForeignPendingPods:
@@ -46,9 +46,13 @@ class ForeignPendingPods:
                 del self._counts[was]
         return kind is not None and kind != was and self._counts[kind] == 1
 
-    def want(self, resources: Collection[str]) -> bool:
-        """Whether any of the waiting pods asks for one of these resources."""
-        return any(name in resources for each in self._counts for name, _ in each.slot.requests)
+    def compete_with(self, pod: Pod) -> bool:
+        """Whether any of the waiting pods asks for the same devices, or both have claims."""
+        devices, claims = pod.devices(), bool(pod.spec.resource_claims)
+        return any(
+            (claims and each.has_claims) or any(name in devices for name, _ in each.slot.requests)
+            for each in self._counts
+        )
 
     def note_room(self, node: str, now: float) -> None:
         """Starts a head start on a node where room may have come free."""
@@ -82,6 +86,5 @@ def _kind(pod: Pod) -> _Kind | None:
     if condition is None or condition.reason != UNSCHEDULABLE:
         return None
     signature = signature_of(pod)
-    return _Kind(
-        Slot(signature.rules, signature.footprint.requests, EVERY_PRIORITY), pod.spec.priority
-    )
+    slot = Slot(signature.rules, signature.footprint.requests, EVERY_PRIORITY)
+    return _Kind(slot, pod.spec.priority, bool(pod.spec.resource_claims))

@@ -17,6 +17,7 @@ Counts = NDArray[np.int64]
 Scores = NDArray[np.floating[Any]]
 
 _DERIVED = 512
+_DELEGATED = 2**31
 
 
 class Taint(NamedTuple):
@@ -107,6 +108,9 @@ class NodeTable:
         self.cordoned: Mask = np.zeros(0, np.bool_)
         self.health_tier: Counts = np.zeros(0, np.int64)
         self.allocatable: dict[str, Counts] = {}
+        self.changes: Counts = np.zeros(0, np.int64)
+        """Goes up whenever the node, or anything that a filter knows about it, changes."""
+        self._delegated: frozenset[str] = frozenset()
         self._spare: list[int] = []
         self._columns: dict[Hashable, Column] = {}
         self._derived: dict[Hashable, Any] = {}
@@ -138,11 +142,34 @@ class NodeTable:
             if resource not in self.allocatable:
                 self.allocatable[resource] = np.zeros(self.size, np.int64)
             self.allocatable[resource][row] = min(room[resource], LARGEST - 1)
+        for resource in self._delegated:
+            self.allocatable[resource][row] = min(room[resource], LARGEST - 1) or _DELEGATED
+        self.changes[row] += 1
         self._derived.clear()
         if old.labels != new.labels or old is _ABSENT or new is _ABSENT:
             self._columns.clear()
         elif old.taints != new.taints:
             self._columns.pop(Taint, None)
+
+    def touch(self, name: str) -> None:
+        """Notes a change to something of a node's that the table does not hold."""
+        if (row := self.rows.get(name)) is not None:
+            self.changes[row] += 1
+
+    def delegate(self, resources: frozenset[str]) -> None:
+        """Leaves these resources to a filter on the nodes that advertise none, as if plentiful."""
+        for resource in resources - self._delegated:
+            column = self.allocatable.setdefault(resource, np.zeros(self.size, np.int64))
+            column[column == 0] = _DELEGATED
+        for resource in self._delegated - resources:
+            self.allocatable[resource][self.is_delegated(resource)] = 0
+        self._delegated = resources
+        self._derived.clear()
+
+    def is_delegated(self, resource: str) -> Mask:
+        """Returns the nodes on which a filter accounts for a resource that was delegated."""
+        delegated: Mask = self.allocatable[resource] == _DELEGATED
+        return delegated
 
     def label(self, key: str) -> Column:
         return self._column(key, (node_info.labels.get(key) for node_info in self.node_info))
@@ -177,6 +204,7 @@ class NodeTable:
         self.present = widened(self.present, self.size)
         self.cordoned = widened(self.cordoned, self.size)
         self.health_tier = widened(self.health_tier, self.size)
+        self.changes = widened(self.changes, self.size)
         self.allocatable = {k: widened(v, self.size) for k, v in self.allocatable.items()}
         self._columns.clear()
         self._derived.clear()

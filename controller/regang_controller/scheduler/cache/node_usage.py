@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from regang.kube.dra import DeviceId
 from regang.kube.meta import Meta
 from regang.kube.pods import Pod
 from regang_controller.scheduler.cache.node_table import Counts, NodeTable, widened
@@ -43,6 +44,8 @@ class PodInfo(msgspec.Struct, eq=False, gc=False):
     """Anything else by which a filter may look for it, such as an object that it uses."""
     allocations: tuple[Allocation, ...] = ()
     nominee: bool = False
+    devices: tuple[DeviceId, ...] = ()
+    """The devices that it has, or would get, through ResourceClaims."""
 
 
 class Among(Enum):
@@ -79,6 +82,9 @@ class NodeUsage:
         self.on: defaultdict[int, dict[PodInfo, None]] = defaultdict(dict)
         self.priorities: Counter[int] = Counter()
         self.nominees: dict[PodInfo, None] = {}
+        self.devices: Counter[DeviceId] = Counter()
+        """How many of the pods hold each device."""
+        self._device_changes: Counts = np.zeros(table.size, np.int64)
         self._pinned: Counter[int] = Counter()
         self._users: defaultdict[Allocation, Counter[int]] = defaultdict(Counter)
         self._size = table.size
@@ -135,6 +141,11 @@ class NodeUsage:
         if pool not in self._allocated:
             self._allocated[pool] = np.zeros(self._size, np.int64)
         return self._allocated[pool]
+
+    def device_changes(self) -> Counts:
+        """Returns how often a pod with devices has come to each node, or left it."""
+        self._follow_table()
+        return self._device_changes
 
     def free(self, resource: str, counting_from: int | None = None) -> Counts:
         """Returns each node's free amount.
@@ -256,17 +267,27 @@ class NodeUsage:
                 for counting_from, used in columns.items():
                     if counting_from is None or _counts_from(pod_info, counting_from):
                         used[row] += change * amount
-        for allocation in pod_info.allocations:
-            self._allocate(allocation, row, change)
+        if pod_info.allocations or pod_info.devices:
+            self._count_held(pod_info, change)
         if self._tallies:
             for mark in marks:
                 for query, counts in self._tallies_by_mark.get(mark, {}).items():
                     if self.answers(pod_info, query):
                         counts[row] += change
 
+    def _count_held(self, pod_info: PodInfo, change: int) -> None:
+        for allocation in pod_info.allocations:
+            self._allocate(allocation, pod_info.row, change)
+        for device in pod_info.devices:
+            self._device_changes[pod_info.row] += 1
+            self.devices[device] += change
+            if not self.devices[device]:
+                del self.devices[device]
+
     def _follow_table(self) -> None:
         if self._size != self.table.size:
             self._size = self.table.size
+            self._device_changes = widened(self._device_changes, self._size)
             totals: list[dict] = [self._allocated, *self._used.values()]  # type: ignore[type-arg]
             for columns in (*totals, *self._tallies_by_mark.values()):
                 columns.update({key: widened(each, self._size) for key, each in columns.items()})

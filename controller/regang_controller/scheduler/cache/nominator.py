@@ -19,6 +19,8 @@ class Purpose(Enum):
     """Victims are draining, for a gang of ours or for another scheduler's pod."""
     PRE_BIND = auto()
     """The gang fits, and waits for a filter's writes to take effect."""
+    BRIEF_PRE_BIND = auto()
+    """The same, for writes that take too little time to be worth new placeholders."""
     RESERVATION = auto()
     """Room is kept as it comes free, for a gang that has waited long or is half bound."""
 
@@ -79,6 +81,11 @@ class Nominator:
         """Whether the owner's room is being cleared by preemption."""
         nomination = self.by_owner.get(owner)
         return nomination is not None and nomination.purpose is Purpose.PREEMPTION
+
+    def is_about_to_bind(self, owner: Hashable) -> bool:
+        """Whether the owner has begun the brief writes that come just before its bind."""
+        nomination = self.by_owner.get(owner)
+        return nomination is not None and nomination.purpose is Purpose.BRIEF_PRE_BIND
 
     def without[T](
         self, gives_way: Callable[[Hashable, Nomination], bool], work: Pausable[T]

@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 from regang.groups.members import is_live, member_state
 from regang.groups.membership import GangKey, Source
+from regang.kube.backoff import exponential
 from regang.kube.meta import epoch
 from regang.kube.pods import Pod
 from regang_controller.scheduler.cache.members import CurrentRun, controller_of
 from regang_controller.scheduler.sources.declaration import LARGEST_GANG, Declaration
 from regang_controller.scheduler.sources.volcano import role_of
+
+_LONGEST_BACKOFF = 120.0
 
 
 class Success(NamedTuple):
@@ -107,6 +110,14 @@ class PodGroupInfo:
         self.members.discard(uid)
         self.refusals.pop(uid, None)
         self.deactivate(uid)
+
+    def note_refusal(self, uid: str, text: str, now: float, node: str = "") -> None:
+        """Backs off from a pod whose bind, or a write before it, the API server has refused."""
+        before = self.refusals.get(uid) or BindFailure("", 0, now, ())
+        others = (each for each in before.nodes[-15:] if each != node)
+        retry_at = now + exponential(before.count, base=1, cap=_LONGEST_BACKOFF)
+        nodes = tuple(filter(None, (*others, node)))
+        self.refusals[uid] = BindFailure(text[:600], before.count + 1, retry_at, nodes)
 
     def deactivate(self, uid: str) -> None:
         """Stops counting a member that has ended or is about to."""

@@ -2,13 +2,14 @@
 
 The scheduler calls a filter in this order:
 
-1. `Filter.on_object` for each change to an object that it watches.
+1. `Filter.on_object` for each change to an object that it watches, and `Filter.on_pod`.
 2. `Filter.precheck` for each pending pod, before any node is looked at.
 3. `Filter.key` and `Filter.constraints`, to group the pods and learn what each group needs.
 4. `Constraint.checks` and `Constraint.reserve`, many times, while it looks for a placement.
 5. `Filter.pre_bind` once the gang fits. If that returns a `PreBind`, the scheduler sends its
    writes, keeps the gang's room, waits, and then plans again. It binds when nothing is left to
    write.
+6. `Filter.give_back` for the pods of a cycle that neither binds them nor waits for a `PreBind`.
 
 Filters do no I/O of their own. A new one is added to `registry.FILTERS`.
 """
@@ -18,9 +19,10 @@ from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable,
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from regang.api.resources import Resource
+from regang.kube.dra import DeviceId
 from regang.kube.meta import Object
 from regang.kube.pods import Pod
-from regang_controller.scheduler.cache.node_table import Counts
+from regang_controller.scheduler.cache.node_table import Counts, Scores
 from regang_controller.scheduler.cache.node_usage import Allocation, NodeUsage, PodInfo, Query
 from regang_controller.scheduler.filters.reasons import Check
 from regang_controller.scheduler.pausable import Pausable
@@ -32,6 +34,20 @@ class Held(NamedTuple):
 
     marks: tuple[Hashable, ...] = ()
     allocations: tuple[Allocation, ...] = ()
+    devices: tuple[DeviceId, ...] = ()
+
+
+class Affected(NamedTuple):
+    """Says whom a change to one of a filter's objects concerns."""
+
+    placed: Collection[PodInfo] = ()
+    """The placed pods for which `held_by` may now differ."""
+    pods: Collection[Pod] = ()
+    """Pods to look at again: a pending one's gang gets a cycle, and a bound one a `conflict`."""
+    anyone: bool = True
+    """It may help any waiting gang that this filter applies to."""
+    nodes: bool = False
+    """It has changed what the nodes have to allocate."""
 
 
 class Constraint(ABC):
@@ -62,6 +78,10 @@ class Constraint(ABC):
         """Lowers the bound on how many of the pods each node can take. It prunes the search."""
         return per_node
 
+    def tightness(self, usage: NodeUsage) -> Scores | None:
+        """Scores the nodes from 0 for a tight fit to below 1, if the pods are packed by this."""
+        return None
+
     def limit(self, per_node: Counts) -> int:
         """Returns a bound on how many of the pods the whole cluster can take."""
         return int(per_node.sum())
@@ -74,7 +94,11 @@ class Constraint(ABC):
 class ApiWriter(Protocol):
     """The part of the API client that a filter's writes use."""
 
-    async def patch(self, path: str, body: Any, /) -> object: ...
+    async def create(self, path: str, body: Any, /) -> bytes: ...
+
+    async def patch(self, path: str, body: Any, /, *, content_type: str = ...) -> bytes: ...
+
+    async def delete(self, path: str, /, *, uid: str) -> None: ...
 
 
 Write = Callable[[ApiWriter], Awaitable[None]]
@@ -86,22 +110,30 @@ class PreBind(ABC):
 
     timeout: ClassVar[float]
     """The seconds after which the scheduler stops waiting, and plans again."""
+    brief: ClassVar[bool] = False
+    """It takes too little time to be worth placeholders."""
+    recheck_at: float | None = None
+    """When to call `waiting` again, even if nothing changes. `waiting` may set it."""
 
     @abstractmethod
     def writes(self) -> Iterable[Write]:
         """Returns the writes, which are sent side by side."""
 
     @abstractmethod
-    def waiting(self) -> Status | None:
+    def waiting(self, now: float) -> Status | None:
         """Says what is still awaited, or None once all has taken effect or anything has failed."""
 
     def failed_nodes(self) -> Iterable[str]:
         """Names the nodes on which it failed, which the gang's next plans use last."""
         return ()
 
-    def undo(self, bound: Collection[Pod]) -> Iterable[Write]:
-        """Returns the writes that give back whatever was taken for pods other than those bound."""
-        return ()
+    def refusals(self) -> Mapping[str, str]:
+        """Returns, by the pod's uid, the API server's words for each write that it refused."""
+        return {}
+
+    def cancel(self) -> None:
+        """Stops the writes that have not been sent, since the scheduler no longer waits."""
+        return
 
 
 class Filter(ABC):
@@ -110,8 +142,13 @@ class Filter(ABC):
     name: ClassVar[str]
     watches: ClassVar[Mapping[Resource, type[Object]]]
     """The kinds to watch, each with the type to decode it into. Earlier kinds are read first."""
+    watches_after: ClassVar[Resource | None] = None
+    """The other kinds are watched only once the cluster has an object of this one."""
+    plans_retries: ClassVar[bool] = False
+    """It can tell from a failed attempt's pods what the next attempt's will need."""
 
-    def __init__(self, usage: NodeUsage) -> None:
+    def __init__(self, usage: NodeUsage, namespace: str) -> None:
+        """`namespace` is regang's own."""
         self.usage = usage
 
     @staticmethod
@@ -120,11 +157,12 @@ class Filter(ABC):
         return None
 
     @abstractmethod
-    def on_object(self, old: Object | None, new: Object | None) -> Collection[PodInfo]:
-        """Takes in a change, and returns the placed pods for which `held_by` may now differ.
+    def on_object(self, old: Object | None, new: Object | None) -> Affected:
+        """Takes in a change to an object that it watches."""
 
-        The waiting gangs that this filter applies to are then tried again.
-        """
+    def on_pod(self, uid: str, pod: Pod | None, *, ours: bool) -> None:
+        """Takes in a change to any pod. `ours` is whether it names this scheduler."""
+        return
 
     @abstractmethod
     def held_by(self, pod: Pod) -> Held | None:
@@ -146,6 +184,18 @@ class Filter(ABC):
 
     @abstractmethod
     def pre_bind(
-        self, placed: Sequence[PodInfo], constraints: Sequence[Constraint]
+        self, placed: Sequence[PodInfo], constraints: Sequence[Constraint], now: float
     ) -> PreBind | None:
         """Returns what must be written for this placement, given the filter's own constraints."""
+
+    def has_taken(self, pod: Pod) -> bool:
+        """Whether the API server shows anything as taken for this pending pod."""
+        return False
+
+    def give_back(self, pods: Collection[Pod]) -> Iterable[Write]:
+        """Returns the writes that free what was taken for these pods, by any leader."""
+        return ()
+
+    def conflict(self, pod: Pod) -> str | None:
+        """Says why a bound pod of ours must not start."""
+        return None

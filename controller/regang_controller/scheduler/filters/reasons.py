@@ -9,6 +9,11 @@ from regang_controller.scheduler.cache.node_table import Mask
 class Reason(Enum):
     """The base of every set of reasons. A value holds the words for one node, and for several."""
 
+    @property
+    def unsupported(self) -> bool:
+        """Whether another scheduler, which models more, might use the node."""
+        return False
+
 
 class Kind(Reason):
     """The reasons of the built-in checks."""

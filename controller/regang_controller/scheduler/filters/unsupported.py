@@ -7,8 +7,6 @@ from regang_controller.scheduler.filters.registry import FILTERS
 def unsupported_feature(pod: Pod) -> str | None:
     """The first such requirement, as a phrase that names its field."""
     spec = pod.spec
-    if spec.resource_claims:
-        return "Dynamic Resource Allocation (DRA, spec.resourceClaims)"
     if spec.scheduling_group is not None or spec.workload_ref is not None:
         return "a native pod group (spec.schedulingGroup or spec.workloadRef)"
     if spec.host_network and not spec.host_users:

@@ -63,6 +63,9 @@ class Fit:
         usage, pod_set = self.usage, self.pod_set
         table, lead = usage.table, self.requests[0][0]
         cost = usage.free(lead) * (0.5 / (table.largest(lead) + 1))
+        for constraint in pod_set.constraints.values():
+            if (tightness := constraint.tightness(usage)) is not None:
+                cost = cost * 0.01 + tightness * 0.49
         cost += self.static_cost()
         if pod_set.signature.preferred_affinity:
             preference = pod_filters.preference_cost(usage, pod_set.signature)
@@ -109,5 +112,5 @@ def _has_devices(table: NodeTable) -> Mask:
     found = np.zeros(table.size, np.bool_)
     for resource, column in table.allocatable.items():
         if is_device(resource):
-            found |= column > 0
+            found |= (column > 0) & ~table.is_delegated(resource)
     return found

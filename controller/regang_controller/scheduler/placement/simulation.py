@@ -64,6 +64,7 @@ class Simulation:
                 held = constraint.reserve(self.usage, pod_info.pod, row)
                 pod_info.marks += held.marks
                 pod_info.allocations += held.allocations
+                pod_info.devices += held.devices
         self.usage.add(pod_info)
         self.placed.append(pod_info)
         self.counts[fit] += 1

@@ -223,7 +223,9 @@ class _Chooser:
         yield from self._restore(pod_infos)
         usage = self._usage
         affects_checks = any(
-            each.allocations or any(usage.answers(each, query) for query in self._queries)
+            each.allocations
+            or each.devices
+            or any(usage.answers(each, query) for query in self._queries)
             for each in pod_infos
         )
         in_the_way = any(

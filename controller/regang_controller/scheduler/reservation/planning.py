@@ -128,6 +128,8 @@ def _costs(today: Simulation, situation: Situation) -> Scores:
     in_use = _mask(table, situation.contested).astype(np.float64)
     for name, amount in next_up.requests:
         in_use = np.maximum(in_use, np.clip(amount - usage.free(name), 0, amount) / amount)
+    for constraint in next_up.pod_set.constraints.values():
+        in_use = np.maximum(in_use, constraint.capacity(usage, np.ones(table.size, np.int64)) == 0)
     in_use += (in_use > 0) * _slow_to_come_free(usage)
     costs: Scores = (
         np.ceil(1000 * in_use) * _PER_THOUSANDTH_IN_USE

@@ -111,8 +111,9 @@ class Planner:
         cache, members = self._cache, own.members
         assert members is not None
         usage, daemon_only = cache.usage, cache.daemon_only
-        # A failed attempt's volumes and claims say nothing about the next attempt's.
-        demand = yield from demand_of(usage, cache.filters if own.gang else (), members)
+        # A failed attempt's volumes say nothing about the next attempt's.
+        filters = [each for each in cache.filters if own.gang or each.plans_retries]
+        demand = yield from demand_of(usage, filters, members)
         kept = self._rows([*own.nodes, *(pod.spec.node_name for pod in members.pending)])
         on_standby = self._rows([node for node, room in own.rooms.items() if room.standby])
         contested = set(self._rows(self._foreign_pods.contested(now))) - {*kept, *on_standby}

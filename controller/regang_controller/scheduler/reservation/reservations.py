@@ -155,6 +155,8 @@ class Reservations:
         """Keeps from kube-scheduler too the room that a cycle has nominated for the gang."""
         reservation = self._by_gang.get(gang)
         if reservation is None:
+            if nomination.purpose is nominations.Purpose.BRIEF_PRE_BIND:
+                return
             if not (self._may_reserve(gang) and self._foreign_pods and now >= gang.reserve_from):
                 return
             pods = [each.pod for each in nomination.places]

@@ -1,21 +1,18 @@
 """Follows a gang's binds from the decision to the API server's last answer."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from regang.kube.backoff import exponential
 from regang_controller.scheduler.cache.cache import SchedulerCache
-from regang_controller.scheduler.cache.pod_group_info import BindFailure, PodGroupInfo
+from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
 from regang_controller.scheduler.decisions import Bind
 from regang_controller.scheduler.event_queue import EventQueue
-from regang_controller.scheduler.filters.interface import PreBind
 from regang_controller.scheduler.queue.queue import SchedulingQueue
 from regang_controller.scheduler.writers.binder import BindRequest
 from regang_controller.scheduler.writers.writers import Writers
 
 # For this long after a refusal, a namespace's gangs are dry-run before any member is bound.
 _DRY_RUN_FOR = 600.0
-_LONGEST_BACKOFF = 120.0
 
 
 class BindTracker:
@@ -41,11 +38,11 @@ class BindTracker:
         self._node_generation: dict[str, int] = {}
         """For each node, the number of the last event that could spoil a placement on it."""
 
-    def start(self, gang: PodGroupInfo, bind: Bind, pre_binds: Mapping[str, PreBind]) -> None:
+    def start(self, gang: PodGroupInfo, bind: Bind) -> None:
         planned_at = self._event_queue.absorbed
         refused_at = self._refused_at.get(gang.key.namespace)
         wary = refused_at is not None and self._clock() < refused_at + _DRY_RUN_FOR
-        conclude = functools.partial(self._conclude, gang, gang.version, bind.left_over, pre_binds)
+        conclude = functools.partial(self._conclude, gang, gang.version, bind.left_over)
         gang.binding = len(bind.placed)
         self._writers.binder.submit(
             BindRequest(
@@ -71,7 +68,6 @@ class BindTracker:
         gang: PodGroupInfo,
         version: int,
         left_over: bool,
-        pre_binds: Mapping[str, PreBind],
         request: BindRequest,
     ) -> None:
         gang.binding = 0
@@ -82,10 +78,6 @@ class BindTracker:
             self._on_bound(gang)
             first = request.places[0][0].metadata
             self._writers.status_updater.scheduled(first, _announcement(gang, request))
-        if pre_binds:
-            unbound = {pod.metadata.uid for pod in request.unbound}
-            bound = [pod for pod, _ in request.places if pod.metadata.uid not in unbound]
-            self._writers.pre_binder.undo(pre_binds, bound)
         if request.unbound or left_over or gang.version != version:
             self._queue.activate(gang)
 
@@ -97,10 +89,7 @@ class BindTracker:
             if (pod_info := cache.pod_infos.get(uid)) and not pod_info.pod.spec.node_name:
                 cache.remove_pod(uid)
         for uid, (node, text) in request.refused.items():
-            before = gang.refusals.get(uid) or BindFailure("", 0, now, ())
-            nodes = (*(each for each in before.nodes[-15:] if each != node), node)
-            retry_at = now + exponential(before.count, base=1, cap=_LONGEST_BACKOFF)
-            gang.refusals[uid] = BindFailure(text[:600], before.count + 1, retry_at, nodes)
+            gang.note_refusal(uid, text, now, node)
         if request.refused:
             recent = {k: at for k, at in self._refused_at.items() if now < at + _DRY_RUN_FOR}
             self._refused_at = recent | {gang.key.namespace: now}

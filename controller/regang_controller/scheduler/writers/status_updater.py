@@ -17,7 +17,7 @@ from regang_controller.context import LeaderContext
 from regang_controller.runtime.round_robin import RoundRobinQueue
 from regang_controller.scheduler.cache.pod_group_info import PodGroupInfo
 from regang_controller.scheduler.decisions import Report
-from regang_controller.scheduler.status import WAITING_FOR_GANG
+from regang_controller.scheduler.status import WAITING_FOR_CLAIM, WAITING_FOR_GANG
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +61,9 @@ class StatusUpdater:
         growing, was = len(report.pods) > len(pending.latest.pods), pending.latest.reason
         pending.latest, told = report, pending.published
         quiet_for = time.monotonic() - pending.published_at
-        if report.reason == WAITING_FOR_GANG:
-            # A gang whose members keep coming will soon be complete, and need never be written to.
-            entering = was != WAITING_FOR_GANG
+        if report.reason in (WAITING_FOR_GANG, WAITING_FOR_CLAIM):
+            # A gang whose members or claims keep coming need never be written to.
+            entering = was != report.reason
             delay = 0 if entering else min(pending.delay, _DELAY_PER_POD * len(report.pods))
             wait = max(delay - quiet_for, 1)
             if (growing or entering) and pending.timer:

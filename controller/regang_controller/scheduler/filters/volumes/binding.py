@@ -68,7 +68,7 @@ class VolumeBinding(PreBind):
     def writes(self) -> Iterable[Write]:
         return [request.write for request in self._requests]
 
-    def waiting(self) -> Status | None:
+    def waiting(self, now: float) -> Status | None:
         progress = {request: self._progress(request) for request in self._requests}
         left = [request for request in progress if progress[request] is _Progress.WAITING]
         if not left or _Progress.FAILED in progress.values():

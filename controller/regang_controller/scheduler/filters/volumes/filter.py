@@ -1,13 +1,19 @@
 """The volume filter, which places pods where their PersistentVolumeClaims can be mounted."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from regang.groups.membership import scheduling_key
 from regang.kube.meta import Object
 from regang.kube.pods import Pod
 from regang_controller.scheduler.cache.node_usage import Allocation, NodeUsage, PodInfo
-from regang_controller.scheduler.filters.interface import Constraint, Filter, Held, PreBind
+from regang_controller.scheduler.filters.interface import (
+    Affected,
+    Constraint,
+    Filter,
+    Held,
+    PreBind,
+)
 from regang_controller.scheduler.filters.volumes import binding, precheck, types
 from regang_controller.scheduler.filters.volumes.constraint import Uses, constraint_of, held_for
 from regang_controller.scheduler.filters.volumes.types import (
@@ -27,8 +33,8 @@ class VolumeFilter(Filter):
     name = precheck.FILTER_NAME
     watches = types.KINDS
 
-    def __init__(self, usage: NodeUsage) -> None:
-        super().__init__(usage)
+    def __init__(self, usage: NodeUsage, namespace: str) -> None:
+        super().__init__(usage, namespace)
         self.storage = Storage()
         self._attached: dict[str, tuple[Allocation, int]] = {}
         """The volume and the node's row, by the name of their VolumeAttachment."""
@@ -37,16 +43,16 @@ class VolumeFilter(Filter):
     def unsupported(pod: Pod) -> str | None:
         return precheck.inline_disk(pod)
 
-    def on_object(self, old: Object | None, new: Object | None) -> Collection[PodInfo]:
+    def on_object(self, old: Object | None, new: Object | None) -> Affected:
         self.storage.put(old, new)
         match new or old:
             case Claim() as claim:
-                return self.usage.marked(Uses(*claim.key))
+                return Affected(self.usage.marked(Uses(*claim.key)))
             case Volume() as volume if ref := volume.spec.claim_ref:
-                return self.usage.marked(Uses(ref.namespace, ref.name))
+                return Affected(self.usage.marked(Uses(ref.namespace, ref.name)))
             case VolumeAttachment() as attachment:
                 self._on_attachment(attachment, exists=new is not None)
-        return ()
+        return Affected()
 
     def held_by(self, pod: Pod) -> Held | None:
         if pod.spec.volumes and (claims := claims_of(pod)):
@@ -82,7 +88,7 @@ class VolumeFilter(Filter):
         return found
 
     def pre_bind(
-        self, placed: Sequence[PodInfo], constraints: Sequence[Constraint]
+        self, placed: Sequence[PodInfo], constraints: Sequence[Constraint], now: float
     ) -> PreBind | None:
         requests = binding.requests_for(self.usage.table, self.storage, placed, constraints)
         return binding.VolumeBinding(self.storage, requests) if requests else None

@@ -1,0 +1,1 @@
+"""Allocates devices to the ResourceClaims of a whole gang (Dynamic Resource Allocation)."""
