@@ -12,8 +12,10 @@ import psutil
 
 from benchmarks.scheduler import workloads
 from regang_sandbox.api import Object
+from regang_sandbox.nodes import slices
 from regang_sandbox.processes import Process
 from regang_sandbox.sandbox import Sandbox
+from regang_sandbox.waiting import until
 
 NAMESPACE = "bench"
 REGANG, KUBE = "regang", "default-scheduler"
@@ -64,6 +66,23 @@ class Arena:
 
         asyncio.run(load())
 
+    def load_with_claims(self, pods: Sequence[Object]) -> None:
+        """Publishes each node's GPUs through DRA, and loads the pods and a claim for each."""
+        api, manager = self.sandbox.api, self.sandbox.control_plane.controller_manager
+        self.load([slices.device_class(slices.GPU_CLASS, slices.GPU_DRIVER, "gpu")])
+        self.load([slices.gpu_slice(node, 8) for node in api.list("Node")])
+        self.load([slices.claim_template(workloads.TEMPLATE)])
+        self.load(pods)
+
+        def made() -> bool:
+            time.sleep(2)
+            return all("resourceClaimStatuses" in p["status"] for p in api.list("Pod", NAMESPACE))
+
+        # As in the other rows, it takes no share of the CPU during the run.
+        manager.start()
+        until(made, "a claim for each pod", 600)
+        manager.kill()
+
     @asynccontextmanager
     async def watching(self, session: aiohttp.ClientSession) -> AsyncIterator[Bindings]:
         """Pods that are bound from now on."""
@@ -105,10 +124,10 @@ def cpu_seconds(process: Process) -> float:
 
 
 @contextmanager
-def arena(nodes: int) -> Iterator[Arena]:
+def arena(nodes: int, gpus: int = 8) -> Iterator[Arena]:
     with Sandbox() as sandbox:
         sandbox.regang.install()
         sandbox.control_plane.create_namespace(NAMESPACE)
         fresh = Arena(sandbox)
-        fresh.load(workloads.nodes(nodes))
+        fresh.load(workloads.nodes(nodes, gpus))
         yield fresh

@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from benchmarks.scheduler.arena import Arena, arena, cpu_seconds
-from benchmarks.scheduler.workloads import Backlog
+from benchmarks.scheduler.workloads import Backlog, claiming
 
 
 class Drain(NamedTuple):
@@ -18,8 +18,9 @@ class Drain(NamedTuple):
 
 
 def drain(backlog: Backlog, scheduler: str) -> Drain:
-    with arena(backlog.nodes) as fresh:
-        fresh.load(backlog.objects(scheduler))
+    dra = backlog.twist is claiming
+    with arena(backlog.nodes, gpus=0 if dra else 8) as fresh:
+        (fresh.load_with_claims if dra else fresh.load)(backlog.objects(scheduler))
         return asyncio.run(_race(fresh, backlog.pods, scheduler))
 
 

@@ -8,15 +8,18 @@ from regang_sandbox.api import Object
 from regang_sandbox.nodes.fleet import GPU, node_object
 
 ZONE, RACK, HOST = "topology.kubernetes.io/zone", "example.com/rack", "kubernetes.io/hostname"
+TEMPLATE = "one-gpu"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 Twist = Callable[[Object, int], None]
 """Alters a member of the gang with that number."""
 
 
-def nodes(count: int) -> list[Object]:
+def nodes(count: int, gpus: int = 8) -> list[Object]:
     return [
-        node_object(f"node-{i:05}", labels={ZONE: f"zone-{i // 20 % 4}", RACK: f"rack-{i // 20}"})
+        node_object(
+            f"node-{i:05}", gpus=gpus, labels={ZONE: f"zone-{i // 20 % 4}", RACK: f"rack-{i // 20}"}
+        )
         for i in range(count)
     ]
 
@@ -63,6 +66,13 @@ def many_shapes(pod: Object, number: int) -> None:
     requests |= {"cpu": f"{1000 + 250 * (number % 20)}m", "memory": f"{8 + number // 20 % 10}Gi"}
 
 
+def claiming(pod: Object, _: int) -> None:
+    resources = pod["spec"]["containers"][0]["resources"]
+    del resources["limits"], resources["requests"][GPU]
+    resources["claims"] = [{"name": "gpu"}]
+    pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": TEMPLATE}]
+
+
 def too_large(pod: Object, number: int) -> None:
     resources = pod["spec"]["containers"][0]["resources"]
     resources["limits"][GPU] = resources["requests"][GPU] = str(9 + number % 8)
@@ -100,5 +110,6 @@ BACKLOGS = {
     "spread": Backlog(1000, 8, twist=spread, about="spread over zones"),
     "topology": Backlog(1000, 8, twist=one_rack, about="each in one rack", comparable=False),
     "shapes": Backlog(1000, 8, twist=many_shapes, about="200 shapes"),
+    "dra": Backlog(1000, 8, twist=claiming, about="each GPU from a DRA claim"),
     "stuck": Backlog(1000, 8, about="among 2,000 gangs that cannot fit", stuck=2000),
 }

@@ -12,6 +12,7 @@ from enum import StrEnum
 import msgspec
 
 from regang.api import names
+from regang.kube.dra import DeviceId
 from regang.kube.pods import Pod, is_device
 from regang.kube.requests import amounts
 
@@ -64,6 +65,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_def
     """How many members the placeholder stands for."""
     standby: bool = False
     """The node has nothing free. The gang only has first claim on what comes free there."""
+    devices: tuple[DeviceId, ...] = ()
+    """The node's DRA devices that are kept, each by a ResourceClaim that the same Job owns."""
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

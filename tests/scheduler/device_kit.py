@@ -1,6 +1,7 @@
 """DRA's objects, and pods that claim devices."""
 
 from regang_sandbox.nodes.driver import devices_in
+from regang_sandbox.nodes.fleet import node_object
 from regang_sandbox.waiting import until
 from tests.scheduler import kit
 
@@ -91,3 +92,10 @@ def allocate(api, name, node, devices, pod=None):
         uid = api.get("Pod", kit.name_of(pod))["metadata"]["uid"]
         status["reservedFor"] = [{"resource": "pods", "name": kit.name_of(pod), "uid": uid}]
     api.patch("ResourceClaim", name, {"status": status}, sub="status")
+
+
+def node_with(resource, name, count):
+    """A node whose device plugin advertises that resource."""
+    node = node_object(name, gpus=0)
+    node["status"]["allocatable"][resource] = str(count)
+    return node

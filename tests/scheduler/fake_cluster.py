@@ -70,13 +70,14 @@ class FakeCluster:
             failed_nodes=self.failed_nodes,
         )
         leader, cache = Mock(context=context), SchedulerCache()
+        self.cache, self.fallback = cache, Mock()
         self.placeholders = FakePlaceholders()
         self._evictor = Evictor(leader)
         writers = Writers(
             binder=Mock(full=False, submit=self._unanswered.append),
             status_updater=Mock(pending_reports={}, report=self._report),
             evictor=self._evictor,
-            fallback=Mock(),
+            fallback=self.fallback,
             pre_binder=PreBinder(leader.client, [each.name for each in cache.filters]),
             placeholders=self.placeholders,
         )

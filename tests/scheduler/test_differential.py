@@ -1,14 +1,7 @@
-"""regang's filters against the real kube-scheduler's, on random clusters.
+"""regang's filters against the real kube-scheduler's, on random clusters."""
 
-kube-scheduler is given an extender, to which it sends the nodes that passed its own filters. The
-extender notes them and rejects them all, so every pod is judged against the same cluster.
-"""
-
-import json
 import os
-import threading
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import msgspec
 import pytest
@@ -21,8 +14,8 @@ from regang_controller.scheduler.filters.volumes.constraint import VolumeReason
 from regang_controller.scheduler.filters.volumes.precheck import claim_problem
 from regang_sandbox.api import ApiError
 from regang_sandbox.sandbox import Sandbox
-from regang_sandbox.waiting import until
 from tests.scheduler import kit
+from tests.scheduler.oracle import oracle_in
 from tests.scheduler.planner import cache_of, parsed, simulation_of
 from tests.scheduler.random_cluster import NAMESPACES, RandomCluster, thing
 
@@ -39,44 +32,17 @@ BEYOND_KUBE_SCHEDULER = {
 }
 
 
-class Extender(BaseHTTPRequestHandler):
-    def do_POST(self):
-        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.passed[asked["Pod"]["metadata"]["uid"]] = set(asked["NodeNames"])
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(b'{"NodeNames": []}')
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def oracle(tools):
     unprotected = ["--disable-admission-plugins=StorageObjectInUseProtection"]
-    with Sandbox(unprotected) as sandbox, ThreadingHTTPServer(("127.0.0.1", 0), Extender) as server:
-        server.passed = {}
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        extender = {"urlPrefix": f"http://127.0.0.1:{server.server_port}", "filterVerb": "filter"}
-        no_preemption = {"postFilter": {"disabled": [{"name": "*"}]}}
-        config = {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(sandbox.kubeconfig), "qps": 9999, "burst": 9999},
-            "leaderElection": {"leaderElect": False},
-            "profiles": [{"schedulerName": "probe", "plugins": no_preemption}],
-            "extenders": [extender | {"nodeCacheCapable": True, "httpTimeout": "60s"}],
-        }
-        (path := sandbox.folder / "probe.json").write_text(json.dumps(config))
-        command = [tools.kube_scheduler, f"--config={path}", "--secure-port=0"]
+    with Sandbox(unprotected) as sandbox, oracle_in(sandbox, tools) as verdicts:
         for name, labels in NAMESPACES.items():
             sandbox.control_plane.create_namespace(name, labels)
         overhead = {"podFixed": {"cpu": "1500m", "memory": "2Gi"}}
         sandbox.api.create(
             thing("RuntimeClass", "heavy", "node.k8s.io/v1", handler="x", overhead=overhead)
         )
-        yield sandbox.api, sandbox.supervisor.process("kube-probe", command), server.passed
-        server.shutdown()
+        yield sandbox.api, verdicts
 
 
 def populate(api, objects):
@@ -121,7 +87,7 @@ def our_verdicts(cache, pod):
 
 def judge_cluster(oracle, seed):
     """Yields each pod with the nodes that kube-scheduler passed, and with our verdicts."""
-    api, kube_scheduler, passed = oracle
+    api, verdicts = oracle
     cluster = RandomCluster(seed)
     for pod in populate(api, cluster.objects()):
         if pod["kind"] == "Pod" and cluster.chance(0.15):
@@ -130,14 +96,8 @@ def judge_cluster(oracle, seed):
     while len(probes) < PODS_PER_CLUSTER:
         probes += populate(api, [cluster.pod(f"probe-{len(probes)}")])
 
-    # Started only now, so that it has listed everything before it judges anything.
-    kube_scheduler.start()
-    unbound = {"namespace": "", "fields": "spec.schedulerName=probe,spec.nodeName="}
-    until(lambda: all(map(kit.condition, api.list("Pod", **unbound))), "kube-scheduler's verdicts")
-    kube_scheduler.kill()
-
-    for pod in api.list("Pod", **unbound):
-        yield pod, passed.get(pod["metadata"]["uid"], set()), our_verdicts(cache, pod)
+    for pod, passed in verdicts():
+        yield pod, passed, our_verdicts(cache, pod)
     for kind in ("Pod", "Node", *STORAGE_KINDS):
         for namespace in NAMESPACES if "/namespaces/" in api.path(kind) else [""]:
             api.delete(kind, namespace=namespace, grace=0)

@@ -65,7 +65,7 @@ def _preempt(
     simulation: Simulation, planner: PreemptionPlanner, eviction: Eviction, now: float
 ) -> Pausable[tuple[Preempt, dict[str, str]]]:
     """Returns the decision, and each pod's nominatedNodeName by uid."""
-    yield from simulation.redo(eviction.moves)
+    yield from simulation.redo_without(eviction.victims + eviction.leaving, eviction.moves)
     nomination = Nomination.of(Purpose.PREEMPTION, simulation.demand.priority, simulation.placed)
     in_the_way = [each.pod for each in eviction.victims + eviction.leaving]
     decision = Preempt(

@@ -88,7 +88,7 @@ class Scheduler:
         """Builds a scheduler with the registered filters and the real writers."""
         cache = SchedulerCache(namespace=leader.context.settings.namespace)
         event_queue = EventQueue()
-        writers = Writers.of(leader, [each.name for each in cache.filters], event_queue.wake)
+        writers = Writers.of(leader, cache.filters, event_queue.wake)
         return cls(leader, cache, event_queue, writers)
 
     def is_binding(self) -> bool:

@@ -95,6 +95,19 @@ class Simulation:
             self.put(*move)
             yield
 
+    def redo_without(self, gone: list[PodInfo], moves: list[tuple[Fit, int]]) -> Pausable[None]:
+        """As `redo`, but the pods can have the very devices of those that will be gone."""
+        holders = [each for each in gone if each.devices]
+
+        def put_back() -> Pausable[None]:
+            for each in holders:
+                self.usage.add(each)
+                yield
+
+        for each in holders:
+            self.usage.remove(each)
+        return with_cleanup(self.redo(moves), put_back)
+
     def costs(self, fit: Fit, room: Counts | None = None) -> Scores:
         """Returns each node's cost for the next pod, which is infinite where it cannot go."""
         cost = fit.cost()

@@ -117,6 +117,8 @@ class Reservations:
         # Claimed before any plan is made, so that no older gang counts on these nodes.
         cache, placed = self._cache, (pod for pod in failed.pending if pod.spec.node_name)
         places = [PodInfo(p, cache.table.row(p.spec.node_name), footprint_of(p)) for p in placed]
+        for place in places:
+            place.devices = cache.pod_infos.get(place.pod.metadata.uid, place).devices
         self._nominate(reservation, places, [])
         self._set_expiry(reservation)
         self._replan_due = True
@@ -350,10 +352,15 @@ class Reservations:
         place = self._cache.pod_info_for(placeholder.pod, placeholder.record.node)
         requests = dict(place.footprint.requests) | {"pods": placeholder.record.pods}
         place.footprint = place.footprint._replace(requests=tuple(requests.items()))
+        place.devices = placeholder.record.devices
         return place
 
     def _publish(self, reservation: Reservation) -> None:
-        wanted = Wanted(reservation.holder, reservation.priority_class, reservation.rooms)
+        members = reservation.members.pending if reservation.members else ()
+        stopping = frozenset(
+            p.metadata.uid for p in members if p.spec.node_name and p.claim_names()
+        )
+        wanted = Wanted(reservation.holder, reservation.priority_class, reservation.rooms, stopping)
         self._placeholders.put(reservation.name, wanted)
 
     def _add(self, reservation: Reservation) -> None:

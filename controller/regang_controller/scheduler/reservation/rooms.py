@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from regang.api.reservations import Holder
+from regang.kube.dra import DeviceId
 from regang.kube.requests import Requests
 from regang_controller.scheduler.cache.node_table import NodeTable
 from regang_controller.scheduler.cache.node_usage import PodInfo
@@ -20,6 +21,8 @@ class Room(NamedTuple):
     pods: int
     standby: bool = False
     on_karpenter: bool = False
+    devices: tuple[DeviceId, ...] = ()
+    """Those that are allocated through claims, which a placeholder cannot ask for."""
 
 
 class Wanted(NamedTuple):
@@ -29,6 +32,8 @@ class Wanted(NamedTuple):
     priority_class: str
     rooms: Mapping[str, Room]
     """By node."""
+    stopping: frozenset[str] = frozenset()
+    """The uids of the failed attempt's members that have claims."""
 
 
 def rooms_of(
@@ -38,10 +43,14 @@ def rooms_of(
     rooms = {}
     for group, is_standby in ((standby, True), (places, False)):
         totals: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        devices: defaultdict[int, set[DeviceId]] = defaultdict(set)
         for each in group:
+            devices[each.row].update(each.devices)
             totals[each.row].update(dict(each.footprint.requests))
         for row, total in totals.items():
             pods, on_karpenter = total.pop("pods", 0), KARPENTER_NODE in table.node_info[row].labels
             requests = tuple(sorted(total.items()))
-            rooms[table.names[row]] = Room(requests, pods, is_standby, on_karpenter)
+            rooms[table.names[row]] = Room(
+                requests, pods, is_standby, on_karpenter, tuple(sorted(devices[row]))
+            )
     return rooms

@@ -21,6 +21,7 @@ from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.scheduler import metrics
 from regang_controller.scheduler.reservation.rooms import Wanted
 from regang_controller.scheduler.writers import placeholder_objects as objects
+from regang_controller.scheduler.writers.device_holds import DeviceHolds
 from regang_controller.services.stopping import for_each
 
 # How long placeholders outlive us, and how often that time is renewed.
@@ -48,7 +49,8 @@ class _State:
 class Placeholders:
     """Makes the placeholders in regang's namespace match the scheduler's reservations."""
 
-    def __init__(self, leader: LeaderContext) -> None:
+    def __init__(self, leader: LeaderContext, holds: DeviceHolds) -> None:
+        self._holds, holds.publish = holds, self.put
         self._client = leader.client
         self._context = leader.context
         self._namespace = leader.context.settings.namespace
@@ -69,6 +71,7 @@ class Placeholders:
             return
         else:
             state.wanted = wanted
+        self._holds.put(name, wanted)
         self._queue.add(name)
         self._measure()
 
@@ -110,6 +113,7 @@ class Placeholders:
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._holds.run())
                 tasks.create_task(self._nudges.run(workers=1))
                 await self._queue.run(workers=8)
         finally:
@@ -160,7 +164,10 @@ class Placeholders:
 
         try:
             await self._renew(name, state, now)
+            assert state.job is not None
+            job = state.job
             await for_each(due, write)
+            await self._holds.prepare(name, job)
         except ApiError as error:
             state.job, state.refused = None, error.status in (400, 403, 422)
             if state.refused:
@@ -250,7 +257,9 @@ class Placeholders:
 
 def _record(wanted: Wanted, node: str) -> str:
     room = wanted.rooms[node]
-    return Record(holder=wanted.holder, node=node, pods=room.pods, standby=room.standby).encode()
+    return Record(
+        holder=wanted.holder, node=node, pods=room.pods, standby=room.standby, devices=room.devices
+    ).encode()
 
 
 def _metadata(reply: bytes) -> Meta:

@@ -1,11 +1,14 @@
 """The set of writers that one scheduler uses."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from regang_controller.context import LeaderContext
+from regang_controller.scheduler.filters.devices.filter import DeviceFilter
+from regang_controller.scheduler.filters.interface import Filter
 from regang_controller.scheduler.writers.binder import Binder
+from regang_controller.scheduler.writers.device_holds import DeviceHolds
 from regang_controller.scheduler.writers.evictor import Evictor
 from regang_controller.scheduler.writers.fallback import Fallback
 from regang_controller.scheduler.writers.placeholders import Placeholders
@@ -26,17 +29,19 @@ class Writers:
 
     @classmethod
     def of(
-        cls, leader: LeaderContext, filter_names: Iterable[str], on_room: Callable[[], None]
+        cls, leader: LeaderContext, filters: Sequence[Filter], on_room: Callable[[], None]
     ) -> Writers:
         """Builds the real writers. `on_room` is called when the binder can take more."""
         binder = Binder(leader.client, on_room)
+        [claims] = (each.claims for each in filters if isinstance(each, DeviceFilter))
+        holds = DeviceHolds(leader.client, leader.context.settings.namespace, claims)
         return cls(
             binder,
             StatusUpdater(leader, lambda: binder.busy),
             Evictor(leader),
             Fallback(leader),
-            PreBinder(leader.client, filter_names),
-            Placeholders(leader),
+            PreBinder(leader.client, [each.name for each in filters]),
+            Placeholders(leader, holds),
         )
 
     async def run(self) -> None:

@@ -1,7 +1,7 @@
 """The cluster's ResourceClaims, the pods that use them, and the devices that they keep in use."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,6 +65,11 @@ class Claims:
         self.pinned: Counter[DeviceId] = Counter()
         self.allocating: Counter[DeviceId] = Counter()
         """The devices for which a gang's claims are being written."""
+        self.on_devices: Callable[[Iterable[DeviceId]], None] = lambda _: None
+        """Is told of the devices whose claim, or whose claim's pod, has changed."""
+        self.on_released: Callable[[DeviceId], None] = lambda _: None
+        """Is told of each device that a claim or a hold has let go of."""
+        self.on_hold: Callable[[str], None] = lambda _: None
         self._names: dict[str, list[Key]] = {}
 
     def get(self, namespace: str, name: str) -> Tracked | None:
@@ -75,13 +80,23 @@ class Claims:
         return meta.namespace == self._namespace and names.RESERVATION in meta.labels
 
     def on_claim(self, claim: ResourceClaim, *, exists: bool) -> None:
-        key = claim.key
         if self.is_hold(claim):
-            self.holds.pop(claim.metadata.name, None)
+            before = self.holds.pop(claim.metadata.name, None)
             if exists:
                 self.holds[claim.metadata.name] = claim
-            return
-        tracked = self.by_key.pop(key, None) or Tracked(ResourceClaim())
+            self.on_hold(claim.metadata.name)
+        else:
+            tracked = self.by_key.pop(claim.key, None) or Tracked(ResourceClaim())
+            before = tracked.claim
+            self._track(tracked, claim, exists=exists)
+        for result in before.results if before else ():
+            is_exclusive = not (result.admin_access or result.share_id)
+            if is_exclusive and not (exists and result in claim.results):
+                self.on_released(result.id)
+
+    def _track(self, tracked: Tracked, claim: ResourceClaim, *, exists: bool) -> None:
+        key = claim.key
+        self.on_devices(devices_of(tracked.claim))
         for device in set(devices_of(tracked.claim)):
             _discard(self.naming, device, key)
         for consumer in tracked.claim.status.reserved_for:
@@ -110,6 +125,7 @@ class Claims:
         for tracked in self.reserved_for.get(uid, {}).values():
             if ended:
                 tracked.departed.add(uid)
+            self.on_devices(devices_of(tracked.claim))
             self._pin(tracked)
 
     def of_pod(self, pod: Pod) -> list[Tracked]:

@@ -1,5 +1,6 @@
 """Counts how many pods with the same claims each node has devices for, and keeps that current."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -90,10 +91,12 @@ class Supply:
         offers, posed = self._on_row(row)
         free, costs = self._free(usage, offers), [cost(offer) for offer in offers]
         order = tuple(sorted(range(len(offers)), key=costs.__getitem__))
-        try:
-            choices = allocator.allocate(posed.problem, free, order)
-        except allocator.GaveUp:
-            choices = allocator.allocate(posed.problem, free)
+        choices = None
+        # A reservation may repeat its moves in another order, and then asks for devices in use.
+        for among, preference in ((free, order), (free, ()), (-1, ())):
+            if choices is None:
+                with contextlib.suppress(allocator.GaveUp):
+                    choices = allocator.allocate(posed.problem, among, preference)
         assert choices is not None
         left, node = iter(choices), usage.table.names[row]
         return [
