@@ -73,12 +73,13 @@ class FakeCluster:
         self.cache, self.fallback = cache, Mock()
         self.placeholders = FakePlaceholders()
         self._evictor = Evictor(leader)
+        self.pre_binder = PreBinder(leader.client, [each.name for each in cache.filters])
         writers = Writers(
             binder=Mock(full=False, submit=self._unanswered.append),
             status_updater=Mock(pending_reports={}, report=self._report),
             evictor=self._evictor,
             fallback=self.fallback,
-            pre_binder=PreBinder(leader.client, [each.name for each in cache.filters]),
+            pre_binder=self.pre_binder,
             placeholders=self.placeholders,
         )
         self.scheduler = Scheduler(leader, cache, self.events, writers)

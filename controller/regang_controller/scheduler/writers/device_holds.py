@@ -12,6 +12,7 @@ For the same reason, kube-scheduler forgets a device that was given out twice as
 claim releases it. A hold then reminds it, for as long as the other claim has the device.
 """
 
+import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -96,7 +97,9 @@ class DeviceHolds:
             await for_each(leaving, self._unprotect)
 
     async def run(self) -> None:
-        await for_each((self._queue, self._restoring), lambda queue: queue.run(workers=16))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._restoring.run(workers=2))
+            await self._queue.run(workers=16)
 
     def _on_devices(self, devices: Iterable[DeviceId]) -> None:
         for device in filter(self._keepers.__contains__, devices):
