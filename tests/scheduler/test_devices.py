@@ -3,6 +3,7 @@
 from collections import Counter
 
 from regang_sandbox.waiting import until
+from tests.admission.test_webhooks import step_pod
 from tests.scheduler import device_kit as dk
 from tests.scheduler import kit
 
@@ -67,6 +68,20 @@ def test_a_gang_preempts_only_the_pod_whose_devices_it_needs(cluster):
     kit.bound(api, train)
     assert kit.survivors(api, low) == ["one"]
     assert dk.allocated(api) == ["n0/gpu-0", "n0/gpu-1", "n0/gpu-2"]
+
+
+def test_a_retry_with_a_claim_is_steered_and_gets_its_device(cluster):
+    api = cluster.api
+    cluster.regang.wait_armed()
+    dk.add_nodes(cluster, 1, 1)
+    api.create(dk.template("one", dk.request(1)))
+    retry = step_pod(api, "retry", 1, gpus=0, **dk.from_template("one"))
+
+    def steered():
+        return api.create(retry, dryRun="All")["spec"]["schedulerName"] == "regang"
+
+    until(steered, "the webhook to see the class")
+    assert kit.bound(api, kit.create(api, [retry])) == ["n0"]
 
 
 def test_a_new_leader_finishes_or_undoes_what_the_last_one_wrote(kube):
