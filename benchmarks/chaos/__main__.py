@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from benchmarks.chaos.load import AT_ONCE, DRA_GANGS, KUEUE_GANGS
 from benchmarks.chaos.run import Plan, Report, Run
 from regang_sandbox.sandbox import Sandbox
 
@@ -32,11 +33,14 @@ def describe(report: Report) -> list[str]:
 @click.option("--minutes", default=30.0, show_default=True, type=click.FloatRange(0))
 @click.option("--seed", default=1, show_default=True, help="Fixes the faults and the workflows.")
 @click.option("--logs", type=click.Path(path_type=Path), help="A folder to keep the logs in.")
-def main(minutes: float, seed: int, logs: Path | None) -> None:
+@click.option("--dra/--no-dra", default=True, show_default=True, help="Add gangs with claims.")
+@click.option("--kueue", is_flag=True, help="Add gangs that the real Kueue admits.")
+def main(minutes: float, seed: int, logs: Path | None, dra: bool, kueue: bool) -> None:
+    at_once = AT_ONCE | (DRA_GANGS if dra else {}) | (KUEUE_GANGS if kueue else {})
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger(__package__).setLevel(logging.INFO)
     with Sandbox() as sandbox:
-        run = Run(sandbox, Plan(minutes * 60, seed))
+        run = Run(sandbox, Plan(minutes * 60, seed, at_once=at_once))
         try:
             run.play()
         except BaseException:

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 
+from benchmarks.chaos.programs import TEMPLATE
 from regang_sandbox.api import Object
 from regang_sandbox.nodes.fleet import GPU
 from regang_sandbox.nodes.statuses import is_terminal
@@ -19,7 +20,11 @@ _SECONDS = (5, 7, 11)
 class BatchQueue:
     """Creates pods for kube-scheduler. A Job would not do, since it backs off after failures."""
 
-    def __init__(self, stage: Workspace, counts: Counter[str], length: int) -> None:
+    def __init__(
+        self, stage: Workspace, counts: Counter[str], length: int, *, dra: bool = False
+    ) -> None:
+        """With `dra`, its pods claim their GPUs, and so race regang's scheduler for devices."""
+        self._kind = "claiming" if dra else "batch"
         self._api, self._counts, self._length = stage.api, counts, length
         self._numbers = itertools.count()
         self._waiting: dict[str, bool] = {}
@@ -29,7 +34,7 @@ class BatchQueue:
     def see_pod(self, pod: Object, exists: bool) -> None:
         """Takes in a change to any pod. It runs on the sandbox's background loop."""
         name = pod["metadata"]["name"]
-        if _LABEL not in pod["metadata"].get("labels", {}):
+        if pod["metadata"].get("labels", {}).get(_LABEL) != self._kind:
             return
         if "nodeName" in pod["spec"] or not exists:
             self._counts[TURNED_AWAY] += self._waiting.pop(name, False)
@@ -43,24 +48,27 @@ class BatchQueue:
         while self._ended:
             self._api.delete("Pod", self._ended.pop())
         for _ in range(self._length - len(self._waiting)):
-            pod = _pod(next(self._numbers))
+            pod = _pod(self._kind, next(self._numbers))
             self._waiting[pod["metadata"]["name"]] = False
             self._api.create(pod)
 
     def close(self) -> None:
         """Deletes all of its pods, and adds no more."""
         self._length = 0
-        for pod in self._api.list("Pod", labels=_LABEL):
+        for pod in self._api.list("Pod", labels=f"{_LABEL}={self._kind}"):
             self._api.delete("Pod", pod["metadata"]["name"], grace=0)
 
 
-def _pod(number: int) -> Object:
-    container = {
+def _pod(kind: str, number: int) -> Object:
+    container: Object = {
         "name": "main",
         "image": "batch",
         "command": ["sleep", str(_SECONDS[number % len(_SECONDS)])],
         "resources": {"limits": {GPU: _GPUS}},
     }
-    metadata = {"name": f"batch-{number}", "labels": {_LABEL: "true"}}
-    spec = {"restartPolicy": "Never", "containers": [container]}
+    metadata = {"name": f"{kind}-{number}", "labels": {_LABEL: kind}}
+    spec: Object = {"restartPolicy": "Never", "containers": [container]}
+    if kind == "claiming":
+        container["resources"] = {"claims": [{"name": "gpus"}]}
+        spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": TEMPLATE}]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

@@ -1,15 +1,16 @@
 """Checks that whatever regang holds room with is gone once it is of no use."""
 
-import time
 from collections.abc import Collection
 
 import msgspec
 
 from benchmarks.chaos.ledger import Ledger
+from benchmarks.chaos.lingering import Lingering
 from benchmarks.chaos.promises import Promise
 from regang.api import names
 from regang.api.reservations import Holder, Purpose, Record
 from regang_sandbox.api import Api, Object
+from regang_sandbox.nodes.driver import DRA_GPUS
 from regang_sandbox.nodes.fleet import SIMULATED
 
 RESERVED = {
@@ -17,7 +18,7 @@ RESERVED = {
     Purpose.RETRY: "placeholders for retries",
 }
 # A node's strikes outlast its quarantine, and the others are not regang's.
-_HOLD_NOTHING = (names.HEALTH, SIMULATED, "node.alpha.kubernetes.io/ttl")
+_HOLD_NOTHING = (names.HEALTH, SIMULATED, DRA_GPUS, "node.alpha.kubernetes.io/ttl")
 
 
 class Holds:
@@ -26,7 +27,7 @@ class Holds:
     def __init__(self, api: Api, ledger: Ledger) -> None:
         self._api, self._ledger = api.within(names.NAMESPACE), ledger
         self._holders: dict[str, Holder] = {}
-        self._useless_since: dict[str, float] = {}
+        self._lingering = Lingering(ledger, Promise.NO_HOLD)
 
     def see_pod(self, pod: Object, exists: bool) -> None:
         """Takes in a change to a pod of regang's. It runs on the sandbox's background loop."""
@@ -39,14 +40,8 @@ class Holds:
 
     def patrol(self, running: Collection[str]) -> None:
         """Reports each workflow that has a placeholder although it has long stopped running."""
-        now, before = time.monotonic(), self._useless_since
         ended = {each.workflow for each in self._holders.copy().values()}.difference(running)
-        self._useless_since = {workflow: before.get(workflow, now) for workflow in ended}
-        breaches = self._ledger.broken[Promise.NO_HOLD]
-        for workflow, since in self._useless_since.items():
-            breach = f"a placeholder of {workflow}"
-            if now - since > self._ledger.patience and breach not in breaches:
-                breaches.append(breach)
+        self._lingering.note(f"a placeholder of {workflow}" for workflow in ended)
 
     def leftovers(self) -> list[str]:
         """Returns regang's own pods and Jobs, and the annotations that nodes have gained."""

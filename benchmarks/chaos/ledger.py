@@ -184,7 +184,7 @@ class Ledger:
     def _ended_unguarded(self, pod: Object) -> bool:
         """Only a rejection waits for the webhook. A plugin gang has no need of it."""
         lost = was_disturbed(pod) or has_stalled(pod) or timed_out(pod)
-        needs_webhook = lost and not was_rejected(pod) and kind_of(pod) != "plugin"
+        needs_webhook = lost and not was_rejected(pod) and not kind_of(pod).endswith("plugin")
         return needs_webhook and pod["metadata"]["uid"] in self._unguarded
 
     def _time_half_bound(self) -> None:

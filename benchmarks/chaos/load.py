@@ -9,7 +9,17 @@ from collections.abc import Iterator, Mapping
 from hera.workflows import Resources, RetryPolicy, RetryStrategy, Workflow
 
 from benchmarks.chaos.ledger import Ledger
-from benchmarks.chaos.programs import GANG_SIZE, HANGS, TIMES_OUT, habit_of
+from benchmarks.chaos.programs import (
+    DRA,
+    FORMS,
+    GANG_SIZE,
+    HANGS,
+    KUEUE,
+    QUEUE,
+    TEMPLATE,
+    TIMES_OUT,
+    habit_of,
+)
 from benchmarks.chaos.promises import Promise
 from benchmarks.fleet_workflows import one_step
 from regang.hera import Gang, gang
@@ -17,6 +27,9 @@ from regang_sandbox.api import Object
 from regang_sandbox.workspace import Workspace, has_ended
 
 AT_ONCE = {"step": 5, "steps": 2, "plugin": 2}
+DRA_GANGS = {DRA + form: 1 for form in FORMS}
+KUEUE_GANGS = {KUEUE + form: 1 for form in FORMS}
+_KINDS = (*AT_ONCE, *DRA_GANGS, *KUEUE_GANGS)
 _RETRIES = "30"
 _STALL_TIMEOUT = 3
 _HABITS = ("saves", "bug", "ok", "saves")
@@ -39,6 +52,10 @@ def gang_workflow(name: str) -> Object:
         "resources": Resources(gpus=4),
         "retry_strategy": RetryStrategy(retry_policy=RetryPolicy.on_error, limit=_RETRIES),
     }
+    if name.startswith(DRA):
+        shared |= {"resources": None, "claims": TEMPLATE}
+    elif name.startswith(KUEUE):
+        shared["queue"] = QUEUE
     if habit_of(name) == HANGS:
         shared["stall_timeout"] = _STALL_TIMEOUT
     elif habit_of(name) not in (TIMES_OUT, "bug"):
@@ -46,7 +63,7 @@ def gang_workflow(name: str) -> Object:
         shared["unclear_retries"] = 0
 
     with Workflow(name=name, entrypoint="train") as workflow:
-        if name.startswith("plugin"):
+        if name.partition("-")[0].endswith("plugin"):
             Gang(name="train", command=["train"], **shared)
         else:
             gang(**shared)(train)()
@@ -67,8 +84,8 @@ class Load:
         self.workflows: dict[str, Object] = {}
         self._stage = stage
         self._ledger = ledger
-        self._names = {kind: _names(kind, seed) for kind in AT_ONCE}
-        self._habits = {kind: itertools.cycle(_HABITS) for kind in AT_ONCE}
+        self._names = {kind: _names(kind, seed) for kind in _KINDS}
+        self._habits = {kind: itertools.cycle(_HABITS) for kind in _KINDS}
         self._ended_at: dict[str, float] = {}
         self._judged: deque[tuple[float, str]] = deque()
         self.unsettled: set[str] = set()

@@ -5,12 +5,13 @@ import random
 from collections.abc import Callable, Generator
 
 from benchmarks.chaos.ledger import CRASHED, GPUS_PER_NODE, SAVED, Ledger
-from benchmarks.chaos.programs import Training, running, saves_on_sigterm
+from benchmarks.chaos.programs import DRA, Training, running, saves_on_sigterm
 from benchmarks.chaos.tracks import Fault, Steps, pause, wait
 from regang_sandbox.api import ApiError, Object
 from regang_sandbox.workspace import Workspace
 
 _NODES = 12
+_DRA_NODES = 5
 # Seconds until a dead node reads Unknown. Its gang's other members have crashed by then.
 _DEAD_LAG = 3
 _LINGERING = "sandbox.regang.io/lingering"
@@ -18,7 +19,13 @@ _LINGERING = "sandbox.regang.io/lingering"
 
 class NodeFaults:
     def __init__(
-        self, stage: Workspace, ledger: Ledger, training: Training, dice: random.Random
+        self,
+        stage: Workspace,
+        ledger: Ledger,
+        training: Training,
+        dice: random.Random,
+        *,
+        dra: bool,
     ) -> None:
         nodes = stage.nodes
         for_a_while = (
@@ -38,13 +45,13 @@ class NodeFaults:
         self._stage, self._dice = stage, dice
         self._ledger, self._training = ledger, training
         self._call = stage.sandbox.background.call
-        self._names = (f"gpu-{number}" for number in itertools.count())
-        self._fleet = [self._add() for _ in range(_NODES)]
+        self._numbers = itertools.count()
+        self._fleet = [self._add(kind) for kind in ["gpu"] * _NODES + [DRA] * _DRA_NODES * dra]
 
     def node_deleted(self) -> Steps:
         node = self._victim()
         self._stage.nodes.delete(node)
-        self._fleet[self._fleet.index(node)] = self._add()
+        self._fleet[self._fleet.index(node)] = self._add(node.partition("-")[0])
         yield from pause(2)
 
     def gang_loses_a_node(self) -> Steps:
@@ -117,5 +124,6 @@ class NodeFaults:
         # One draw whatever the number of choices, so that the seed fixes the faults that follow.
         return str(choices[int(self._dice.random() * len(choices))])
 
-    def _add(self) -> str:
-        return self._stage.nodes.add(next(self._names), gpus=GPUS_PER_NODE)[0]
+    def _add(self, kind: str) -> str:
+        name = f"{kind}-{next(self._numbers)}"
+        return self._stage.nodes.add(name, gpus=GPUS_PER_NODE, dra=kind == DRA)[0]

@@ -14,6 +14,10 @@ from regang_sandbox.nodes.simulator import Simulator
 from regang_sandbox.nodes.worker import Worker
 
 GANG_SIZE = 3
+# A workflow's name begins with its kind. A gang's kind is its form, perhaps after one of these.
+DRA, KUEUE = "dra", "kueue"
+FORMS = ("steps", "plugin")
+TEMPLATE, QUEUE = "four-gpus", "gpus"
 # A workflow's name ends in its habit. A gang with one of these two fails in that way once.
 HANGS, TIMES_OUT = "hangs", "timeout"
 _BUG_AFTER = 2

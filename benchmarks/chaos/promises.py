@@ -16,5 +16,7 @@ class Promise(StrEnum):
     WHOLE = "no gang stays half-bound"
     TIDY = "no pod, Service or taint is left behind"
     NO_HOLD = "no hold is left behind"
+    DEVICES = "no device is shared or left allocated"
+    QUOTA = "no quota or finalizer of Kueue's is left behind"
     TAKEOVER = "a new leader takes over"
     ENDS = "every workflow ends"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from benchmarks.chaos.ledger import GPUS_PER_NODE, LOST_RACES, Ledger, gpus_of
 from benchmarks.chaos.load import Load
-from benchmarks.chaos.programs import attempt_of, is_member, kind_of
+from benchmarks.chaos.programs import FORMS, KUEUE, attempt_of, is_member, kind_of
 from benchmarks.chaos.promises import Promise
 from benchmarks.chaos.proxy import Ambush, Proxy, Term
 from benchmarks.chaos.tracks import Steps, pause, wait
@@ -41,11 +41,14 @@ class ReplicaFaults:
         self.survivable = [self.freeze, self.api_restart, self.race]
         self._stage, self._proxy, self._load, self._ledger = stage, proxy, load, ledger
         self._call = stage.sandbox.background.call
-        forms = [kind for kind in load.at_once if kind != "step"] or ["steps"]
+        # Each ambush submits a gang, which behind Kueue would only lengthen the queue.
+        gangs = (kind for kind in load.at_once if kind != "step" and not kind.startswith(KUEUE))
+        forms = list(gangs) or ["steps"]
         dice.shuffle(forms)
         self._crash_in = itertools.cycle([*forms, None])
         self._freeze_in = itertools.cycle(reversed(forms))
-        self._race_in = itertools.cycle(forms)
+        # The rival asks a device plugin for its GPUs.
+        self._race_in = itertools.cycle([form for form in forms if form in FORMS] or FORMS)
         self._stop_all = itertools.cycle([stage.regang.stop, stage.regang.kill])
         self._rejection_owed = False
 

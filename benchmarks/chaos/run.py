@@ -6,7 +6,7 @@ import random
 import shutil
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,12 +15,14 @@ from pathlib import Path
 import psutil
 
 from benchmarks.chaos.batch_queue import BatchQueue
+from benchmarks.chaos.devices import Devices
 from benchmarks.chaos.holds import Holds
+from benchmarks.chaos.kueue_quota import KueueQuota
 from benchmarks.chaos.ledger import Ledger
 from benchmarks.chaos.load import AT_ONCE, Load
 from benchmarks.chaos.node_faults import NodeFaults
 from benchmarks.chaos.program_faults import ProgramFaults
-from benchmarks.chaos.programs import Training, script_for, workflow_of
+from benchmarks.chaos.programs import DRA, KUEUE, Training, script_for, workflow_of
 from benchmarks.chaos.promises import Promise
 from benchmarks.chaos.proxy import Proxy
 from benchmarks.chaos.replica_faults import ReplicaFaults
@@ -60,6 +62,10 @@ class Plan:
     queued: int = 4
     """How many ordinary pods wait for kube-scheduler at all times."""
 
+    def has(self, prefix: str) -> bool:
+        """Returns whether any of its kinds of workflow begins so, as those with DRA do."""
+        return any(kind.startswith(prefix) for kind in self.at_once)
+
 
 @dataclass
 class Report:
@@ -85,11 +91,20 @@ class Run:
         self._ledger = ledger = Ledger(sandbox.simulator, plan.patience)
         self._training = Training(sandbox.simulator)
         self._load = Load(stage, ledger, plan.seed, plan.at_once)
-        self._queue = BatchQueue(stage, ledger.counts, plan.queued)
+        self._queues = [
+            BatchQueue(stage, ledger.counts, plan.queued),
+            BatchQueue(stage, ledger.counts, plan.queued // 2 * plan.has(DRA), dra=True),
+        ]
+        self._devices = Devices(stage, ledger)
+        self._quota = KueueQuota(stage, ledger)
         self._holds = Holds(sandbox.api, ledger)
         self._proxy = proxy = Proxy(sandbox.control_plane, replicas=2, seed=plan.seed)
         self._replicas = ReplicaFaults(stage, proxy, self._load, ledger, self._dice("forms"))
         ledger.broken[Promise.FENCED] = proxy.deposed_writes
+        for promise, prefix in ((Promise.DEVICES, DRA), (Promise.QUOTA, KUEUE)):
+            if not plan.has(prefix):
+                # The report must not say that a check held which was never made.
+                del ledger.broken[promise]
         self.report = Report(ledger.broken, ledger.counts, proxy.injected, self._replicas.takeovers)
         self._restarts_over = self._faults_over = False
         self._told: Counter[Promise] = Counter()
@@ -98,6 +113,8 @@ class Run:
         sandbox, namespace = self._sandbox, self._stage.namespace
         with ExitStack() as stack, suppress(_Shown):
             sandbox.regang.install()
+            if self._plan.has(KUEUE):
+                sandbox.kueue.install()
             # As Argo ships: its cache is less prone to going stale when the API server restarts.
             sandbox.argo.start(env={"INFORMER_WRITE_BACK": "false"})
             sandbox.start_kubernetes()
@@ -110,7 +127,16 @@ class Run:
             stack.enter_context(sandbox.watching("Pod", self._holds.see_pod, names.NAMESPACE))
             stack.enter_context(sandbox.watching("Service", self._ledger.see_service, namespace))
             stack.enter_context(sandbox.watching("Workflow", self._load.see, namespace))
-            nodes = NodeFaults(self._stage, self._ledger, self._training, self._dice("victims"))
+            if dra := self._plan.has(DRA):
+                self._devices.install()
+                see_claim = self._devices.see_claim
+                stack.enter_context(sandbox.watching("ResourceClaim", see_claim, namespace))
+            if self._plan.has(KUEUE):
+                self._quota.install()
+                see_workload = self._quota.see_workload
+                stack.enter_context(sandbox.watching("Workload", see_workload, namespace))
+            victims = self._dice("victims")
+            nodes = NodeFaults(self._stage, self._ledger, self._training, victims, dra=dra)
             programs = ProgramFaults(self._load, self._plan.patience)
             self._began = time.monotonic()
             self._drive(
@@ -129,12 +155,17 @@ class Run:
         for process in self._sandbox.supervisor.processes:
             shutil.copy(process.log, folder)
         kinds = "workflows,gangs,pods,jobs,services,nodes,events"
+        kinds += ",resourceclaims,resourceslices" * self._plan.has(DRA)
+        kinds += ",workloads" * self._plan.has(KUEUE)
         (folder / "cluster.yaml").write_text(self._sandbox.kubectl("get", kinds, "-A", "-oyaml"))
 
     def _start_regang(self, wire: WireFaults) -> None:
         sandbox = self._sandbox
         sandbox.api.create(_SHORT_WAITS)
-        sandbox.regang.start(2, kubeconfigs=self._proxy.kubeconfigs(wire.token_file), wait=False)
+        # A broken DRA node rejects no pod. It leaves the pod waiting.
+        flags = ["--wedged-after=10"] * self._plan.has(DRA)
+        kubeconfigs = self._proxy.kubeconfigs(wire.token_file)
+        sandbox.regang.start(2, flags=flags, kubeconfigs=kubeconfigs, wait=False)
         self._stage.add_namespace(self._stage.namespace)
         self._stage.enable_plugin()
         self._stage.pods.on_start(self._starting)
@@ -144,7 +175,9 @@ class Run:
     def _see_pod(self, pod: Object, exists: bool) -> None:
         self._ledger.see_pod(pod, exists)
         self._training.see_pod(pod)
-        self._queue.see_pod(pod, exists)
+        self._quota.see_pod(pod, exists)
+        for queue in self._queues:
+            queue.see_pod(pod, exists)
 
     def _starting(self, pod: Object) -> outcomes.Outcome | str | None:
         if not workflow_of(pod):
@@ -160,9 +193,12 @@ class Run:
         """Steps the tracks in turn until all have ended, tending the load meanwhile."""
         for _ in itertools.zip_longest(*tracks):
             self._load.tick()
-            self._queue.tick()
+            for queue in self._queues:
+                queue.tick()
             self._holds.patrol(self._load.running)
             self._sandbox.background.call(self._ledger.patrol)
+            self._quota.patrol(self._load.running)
+            self._sandbox.background.call(self._devices.patrol)
             self._sandbox.background.call(self._training.advance)
             self.report.longest_half_bound = self._ledger.longest_half_bound
             self.report.seconds = time.monotonic() - self._began
@@ -217,10 +253,19 @@ class Run:
             for workflow in list(self._load.workflows.values()):
                 self._sandbox.background.call(partial(self._ledger.judge, workflow))
             return
-        self._queue.close()
-        yield from pause(patience, lambda: not (self._leftovers() or self._holds.leftovers()))
-        broken[Promise.TIDY] += self._leftovers()
-        broken[Promise.NO_HOLD] += self._holds.leftovers()
+        for queue in self._queues:
+            queue.close()
+        checks: dict[Promise, Callable[[], list[str]]] = {
+            Promise.TIDY: self._leftovers,
+            Promise.NO_HOLD: self._holds.leftovers,
+        }
+        if self._plan.has(DRA):
+            checks[Promise.DEVICES] = self._devices.leftovers
+        if self._plan.has(KUEUE):
+            checks[Promise.QUOTA] = self._quota.leftovers
+        yield from pause(patience, lambda: not any(leftovers() for leftovers in checks.values()))
+        for promise, leftovers in checks.items():
+            broken[promise] += leftovers()
 
     def _leftovers(self) -> list[str]:
         api = self._stage.api

@@ -11,7 +11,7 @@ from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 from regang_controller.runtime.events import Recorder
 from regang_controller.services.classifier import Classifier
-from regang_controller.services.dra_caches import DraCaches
+from regang.api.dra_caches import DraCaches
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.admission import QuotaAdmission

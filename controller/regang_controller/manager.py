@@ -32,7 +32,7 @@ from regang_controller.runtime.election import Election
 from regang_controller.runtime.events import Recorder
 from regang_controller.scheduler.scheduler import Scheduler
 from regang_controller.services.classifier import Classifier
-from regang_controller.services.dra_caches import DraCaches
+from regang.api.dra_caches import DraCaches
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.admission import QuotaAdmission

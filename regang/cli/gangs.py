@@ -5,7 +5,7 @@ import click
 from regang.api import resources
 from regang.api.own_pods import is_own
 from regang.api.stored_gang import StoredGang
-from regang.cli import evidence, installation, leader, placeholders, terminal
+from regang.cli import claimed_gpus, evidence, installation, leader, placeholders, terminal
 from regang.cli.target import Target, output_option, targeted
 from regang.cli.views.gangs import KUBE_SCHEDULER, GangView, views
 from regang.kube.client import Client
@@ -42,6 +42,7 @@ async def _read(client: Client, namespace: str) -> list[GangView]:
     declared = await evidence.listed_if_allowed(client, resources.GANGS, namespace, StoredGang)
     reservations = await placeholders.reservations(client, home, namespace)
     pods = [pod for pod in pods if not is_own(pod, home)]
+    pods = await claimed_gpus.in_pods(client, namespace, pods)
     silent = await evidence.silent_nodes(client, pods)
     return views(declared or (), pods, reservations, silent, schedulers)
 

@@ -7,10 +7,12 @@ import msgspec
 
 from regang.api import resources
 from regang.api.own_pods import is_own
-from regang.cli import evidence, installation, leader, terminal
+from regang.cli import claimed_gpus, evidence, installation, leader, terminal
 from regang.cli.target import Target, name_of, output_option, targeted
-from regang.cli.views import fleet, gpus
+from regang.cli.views import fleet
+from regang.kube import gpus
 from regang.kube.client import Client
+from regang.kube.inventory import NO_DRA
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 
@@ -39,10 +41,13 @@ async def _read(client: Client, name: str | None) -> list[tuple[Node, fleet.Node
     lease = await leader.lease(client, home)
     if lease and (outage := leader.outage(lease)):
         terminal.note(f"warning: {outage}, so no failure counts against a node")
+    has_dra = any(pod.has_claims for pod in pods or ()) or await claimed_gpus.is_in_use(client)
+    dra = await claimed_gpus.read(client) if has_dra else NO_DRA
+    found = [gpus.with_dra(node, dra) for node in found]
     in_use: Counter[str] = Counter()
     for pod in pods or ():
         if not is_own(pod, home):
-            in_use[pod.spec.node_name] += gpus.held_by(pod)
+            in_use[pod.spec.node_name] += gpus.held_by(pod, dra)
     return [(n, fleet.view(n, None if pods is None else in_use[n.metadata.name])) for n in found]
 
 

@@ -26,6 +26,8 @@ _ACCELERATOR = re.compile(
     r".+/(gpu(\.shared)?|mig-.+|vgpu-number|tpu|gaudi|neuron(core|device)?|i915|xe)"
     rf"|({re.escape(CLASS_RESOURCE_PREFIX)})?{_DRIVER}"
 )
+# It counts as a GPU, but is no extended resource, so nothing else takes notice of it.
+_CLAIMED = "gpu.from.claims"
 _QUOTED_DRIVER = re.compile(rf"""["']({_DRIVER})["']""")
 
 
@@ -97,6 +99,16 @@ def with_dra(node: Node, dra: Inventory) -> Node:
         allocatable=node.status.allocatable | {driver: healthy[driver] for driver in drivers},
     )
     return replace(node, status=status)
+
+
+def with_claims(pod: Pod, dra: Inventory) -> Pod:
+    """Returns the pod with its claims' GPUs among its limits, so that they count without `dra`."""
+    if not pod.spec.resource_claims or not (count := of_pod(pod, dra) - of_pod(pod)):
+        return pod
+    *others, last = pod.spec.containers
+    resources = replace(last.resources, limits=last.resources.limits | {_CLAIMED: count})
+    containers = (*others, replace(last, resources=resources))
+    return replace(pod, spec=replace(pod.spec, containers=containers))
 
 
 def published_on(node: str, dra: Inventory) -> dict[DeviceId, Device]:

@@ -31,7 +31,8 @@ def report(tools, argo_tools, tmp_path_factory):
                 run.keep_logs(tmp_path_factory.mktemp("chaos-logs"))
 
 
-@pytest.mark.parametrize("promise", Promise)
+# The gangs with claims or behind Kueue are for the longer run, from the command line.
+@pytest.mark.parametrize("promise", sorted(set(Promise) - {Promise.DEVICES, Promise.QUOTA}))
 def test_a_promise_is_kept(report, promise):
     assert report.broken[promise] == []
 

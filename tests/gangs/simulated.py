@@ -26,7 +26,7 @@ from regang_controller.controllers import gangs
 from regang_controller.scheduler.reservation.identity import reservation_name
 from regang_controller.services import stopping
 from regang_controller.services.classifier import Classifier
-from regang_controller.services.dra_caches import DraCaches
+from regang.api.dra_caches import DraCaches
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.admission import QuotaAdmission

@@ -10,7 +10,7 @@ from regang.groups.step_members import attempts_key
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.pods import Pod
-from regang_controller.services.dra_caches import DraCaches
+from regang.api.dra_caches import DraCaches
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.claims import Claimant, Claims, State
 from regang_controller.services.quota.ledgers import Ledgers

@@ -1,6 +1,7 @@
-"""Keeps the cluster's DRA objects in memory, on every replica."""
+"""Keeps the cluster's DRA objects in memory."""
 
 import asyncio
+import contextlib
 
 from regang.api import resources
 from regang.kube.cache import Cache
@@ -21,13 +22,13 @@ class DraCaches(Inventory):
         super().__init__(self.class_cache.items, self.template_cache.items, self.claim_cache.items)
         self._others = (self.slice_cache, self.claim_cache, self.template_cache)
         self._in_use = asyncio.Event()
+        # Subscribed first and for good, so that every other handler finds the index current.
+        self._subscribed = contextlib.ExitStack()
+        self._subscribed.enter_context(self.slice_cache.subscribe(self.on_slice))
 
     async def run(self) -> None:
-        """Lists and watches until it is cancelled. Start it before anything subscribes."""
-        with (
-            self.slice_cache.subscribe(self.on_slice),
-            self.class_cache.subscribe(lambda _old, _new: self._in_use.set()),
-        ):
+        """Lists and watches until it is cancelled."""
+        with self.class_cache.subscribe(lambda _old, _new: self._in_use.set()):
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.class_cache.run())
                 await self._in_use.wait()

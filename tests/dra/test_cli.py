@@ -1,0 +1,28 @@
+"""The CLI and the dashboard count the GPUs that DRA hands out."""
+
+import asyncio
+
+from regang.api import names, resources
+from regang.api.dra_caches import DraCaches
+from regang.cli.claimed_gpus import Feed
+from regang.kube import gpus, kubeconfig
+from regang.kube.cache import Cache
+from regang.kube.client import Client
+from regang.kube.nodes import Node
+from regang.kube.pods import Pod
+from regang_sandbox.nodes import slices
+from tests.cli.running import data
+from tests.dra.claiming import claiming_pod, in_phase
+
+
+def test_nodes_and_gangs_count_slices_and_claims(kube):
+    kube.nodes.add("a", dra=True, clique="rack")
+    kube.api.create(slices.claim_template("three", 3))
+    kube.api.create(claiming_pod(kube, "busy", "three"))
+    labels = {names.GANG: "train", names.GANG_SIZE: "2"}
+    for name in ("first", "second"):
+        kube.api.create(claiming_pod(kube, name, "three", labels=labels, schedulerName="regang"))
+    in_phase(kube, "busy", "Running")
+    (node,) = data("nodes", on=kube)
+    assert (node["gpus"], node["gpusHealthy"], node["gpusInUse"]) == (8, 8, 3)
+    assert [gang["gpus"] for gang in data("gangs", "-n", kube.namespace, on=kube)] == [6]
