@@ -1,4 +1,4 @@
-"""Times `regang --help`, and `regang audit -f` on failed pods as `kubectl get -o json` saves them.
+"""Times `regang --help`, `audit -f` on pods as kubectl saves them, and `report` on a real server.
 
 python -m benchmarks.cli
 """
@@ -14,28 +14,43 @@ import time
 from pathlib import Path
 
 import click
+import yaml
 
+from benchmarks import cli_incidents
 from benchmarks.cli_pods import at_full_size
+from regang_sandbox.sandbox import Sandbox
 from tests.verdict.cases import CASES
 
 _REGANG = Path(sys.executable).with_name("regang")
 _NODES = 5000
 
 
-def _save(path: Path, count: int) -> None:
+def _shapes() -> list[dict]:
     """Every pod has failed, and has a name, a uid and a node of its own."""
     shapes = []
     for case in CASES:
         pod = at_full_size(case["pod"])
         pod["metadata"] |= {"name": "pod-@INDEX@", "uid": "uid-@INDEX@"}
         pod["spec"]["nodeName"] = "gpu-@NODE@"
-        shapes.append(textwrap.indent(json.dumps(pod, indent=4), " " * 8))
+        # A copy shares no part, for which YAML would have an alias.
+        shapes.append(json.loads(json.dumps(pod)))
+    return shapes
+
+
+def _save(path: Path, count: int) -> None:
+    if path.suffix == ".json":
+        shapes = [textwrap.indent(json.dumps(pod, indent=4), " " * 8) for pod in _shapes()]
+        head, comma = '{\n    "apiVersion": "v1",\n    "items": [\n', ",\n"
+        tail = '\n    ],\n    "kind": "List"\n}\n'
+    else:
+        shapes = [yaml.safe_dump([pod]) for pod in _shapes()]
+        head, comma, tail = "apiVersion: v1\nitems:\n", "", "kind: List\n"
     with path.open("w") as file:
-        file.write('{\n    "apiVersion": "v1",\n    "items": [\n')
+        file.write(head)
         for index in range(count):
             text = shapes[index % len(shapes)].replace("@INDEX@", str(index))
-            file.write(",\n" * bool(index) + text.replace("@NODE@", str(index % _NODES)))
-        file.write('\n    ],\n    "kind": "List"\n}\n')
+            file.write(comma * bool(index) + text.replace("@NODE@", str(index % _NODES)))
+        file.write(tail)
 
 
 def _measure(runs: int, *arguments: str | Path) -> tuple[float, float, bytes]:
@@ -52,22 +67,43 @@ def _measure(runs: int, *arguments: str | Path) -> tuple[float, float, bytes]:
     return statistics.median(seconds), usage.ru_maxrss / 1024, output
 
 
+def _audit(runs: int, name: str, count: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        saved = Path(folder, name)
+        _save(saved, count)
+        seconds, memory, output = _measure(runs, "audit", "-f", saved, "-o", "json")
+        if json.loads(output)["failed"] != count:
+            raise click.ClickException("the audit did not count every pod")
+        form = saved.suffix[1:].upper()
+        size = f"{count:,} pods, {saved.stat().st_size / 2**20:,.0f} MiB of {form}"
+        click.echo(f"| `regang audit -f` | {size} | {seconds:.2f} | {memory:,.0f} |")
+
+
+def _report(runs: int, count: int) -> None:
+    with Sandbox() as sandbox:
+        sandbox.regang.install()
+        cli_incidents.store(sandbox, count)
+        flags = "-A", "--since=30d", "-ojson", f"--kubeconfig={sandbox.kubeconfig}"
+        seconds, memory, output = _measure(runs, "report", *flags)
+    if json.loads(output)["failures"] != count:
+        raise click.ClickException("the report did not count every incident")
+    click.echo(f"| `regang report` | {count:,} incidents | {seconds:.2f} | {memory:,.0f} |")
+
+
 @click.command(help=__doc__)
 @click.option("--pods", "sizes", multiple=True, type=int, default=[5000, 50_000], show_default=True)
+@click.option("--yaml-pods", default=5600, show_default=True)
+@click.option("--incidents", default=20_000, show_default=True, help="0 needs no API server.")
 @click.option("--runs", default=3, show_default=True)
-def main(sizes: list[int], runs: int) -> None:
+def main(sizes: list[int], yaml_pods: int, incidents: int, runs: int) -> None:
     click.echo("| Command | Input | Seconds | Peak MiB |\n|---|---|---|---|")
     seconds, memory, _ = _measure(5 * runs, "--help")
     click.echo(f"| `regang --help` | | {seconds:.2f} | {memory:.0f} |")
     for count in sizes:
-        with tempfile.TemporaryDirectory() as folder:
-            saved = Path(folder, "pods.json")
-            _save(saved, count)
-            seconds, memory, output = _measure(runs, "audit", "-f", saved, "-o", "json")
-            if json.loads(output)["failed"] != count:
-                raise click.ClickException("the audit did not count every pod")
-            size = f"{count:,} pods, {saved.stat().st_size / 2**20:,.0f} MiB"
-            click.echo(f"| `regang audit -f` | {size} | {seconds:.2f} | {memory:,.0f} |")
+        _audit(runs, "pods.json", count)
+    _audit(runs, "pods.yaml", yaml_pods)
+    if incidents:
+        _report(runs, incidents)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from regang.api import health, names, reservations, resources
@@ -10,7 +11,7 @@ from regang.argo.recreate import recreate
 from regang.argo.restore import restore_status
 from regang.groups import kueue
 from regang.kube.client import Client, ignore_status
-from regang.kube.meta import Key
+from regang.kube.meta import Key, Object
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 
@@ -18,6 +19,7 @@ from regang.kube.pods import Pod
 _SETTLE = 1.0
 # Three of Argo's reconciles, at its default pace.
 _ARGO_READS_WITHIN = 30
+_BATCH = 500
 
 
 async def uninstall(client: Client, say: Callable[[str], None]) -> None:
@@ -43,6 +45,7 @@ async def uninstall(client: Client, say: Callable[[str], None]) -> None:
     await _close_pod_groups(client, say)
     await _end_reservations(client, say)
     await _restore_statuses(client, say)
+    await _delete_incidents(client, say)
     say("Argo now behaves as stock; the controller can be deleted")
 
 
@@ -71,6 +74,18 @@ async def _end_reservations(client: Client, say: Callable[[str], None]) -> None:
                 with ignore_status(403):
                     await delete_job(client, (namespace, job.name))
             say(f"ended the reservation for {each.holder.namespace}/{each.holder.gang}")
+
+
+async def _delete_incidents(client: Client, say: Callable[[str], None]) -> None:
+    """Deletes the history, which nothing would expire once the controller is gone."""
+    with ignore_status(404):
+        stored = await client.list(resources.INCIDENTS.path(), Object)
+        for namespace, count in Counter(each.metadata.namespace for each in stored).items():
+            path = resources.INCIDENTS.path(namespace)
+            # The API server deletes them one by one, and ends a request after a minute.
+            for _ in range(0, count, _BATCH):
+                await client.request("DELETE", path, params={"limit": str(_BATCH)}, within=60)
+            say(f"deleted the incidents of namespace {namespace}")
 
 
 async def _marked_nodes(client: Client) -> list[Node]:

@@ -23,6 +23,8 @@ from regang_controller.controllers.failure.other_pods import OtherPods
 from regang_controller.controllers.failure.status_restorer import StatusRestorer
 from regang_controller.controllers.failure.stuck_pods import StuckPodReconciler
 from regang_controller.controllers.failure.unclear_failures import UnclearFailures
+from regang_controller.controllers.incident.controller import IncidentReconciler
+from regang_controller.controllers.incident.deleted import RecentlyDeleted
 from regang_controller.controllers.nodehealth.controller import NodeHealthReconciler
 from regang_controller.controllers.podgroup.controller import PodGroupReconciler
 from regang_controller.controllers.rerun.controller import RerunReconciler
@@ -81,6 +83,7 @@ class _Replica:
         self.registrar = Registrar(context, self.cert_rotator)
         self.predictor = RetryPredictor(client, context.policies)
         self.attribution = NodeAttribution(context)
+        self.deleted = RecentlyDeleted(context, self.attribution)
         self.recreated = RecreatedPods()
         self.queued = QueuedMembers()
         self.ready = asyncio.Event()
@@ -122,6 +125,8 @@ class _Replica:
                 self.registrar.stored.subscribe(policies.on_webhook_configuration)
             )
             handlers.enter_context(context.pods.subscribe(context.classifier.on_pod))
+            handlers.enter_context(context.pods.subscribe(self.deleted.on_pod))
+            handlers.enter_context(context.nodes.subscribe(self.deleted.on_node))
             handlers.enter_context(context.pods.subscribe(self.attribution.on_pod))
             handlers.enter_context(context.pods.subscribe(self.recreated.on_pod))
             handlers.enter_context(context.quotas.following(context.pods, self.registrar.stored))
@@ -162,6 +167,7 @@ class _Replica:
                 RerunReconciler(leader).run(),
                 StallReconciler(leader, self.predictor).run(),
                 StatusRestorer(leader).run(),
+                IncidentReconciler(leader, self.attribution, self.deleted).run(),
                 scheduler.run(),
                 PodGroupReconciler(
                     leader, scheduler.informers.pod_groups, scheduler.is_binding

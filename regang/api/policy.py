@@ -211,6 +211,24 @@ class Reservations(Model):
     )
 
 
+class Incidents(Model):
+    """How much history is kept."""
+
+    enabled: bool = Field(
+        default=True, description="If false, no new Incident is written. Old ones still expire."
+    )
+    max_age: Duration = Field(
+        default="720h", description="How long an Incident is kept after its last failure."
+    )
+    max_failures: int = Field(
+        default=20_000,
+        ge=1,
+        le=100_000,
+        description="The most failures that the cluster's Incidents hold. Past that, the "
+        "namespace with the most loses its oldest.",
+    )
+
+
 class PolicySpec(Model):
     """How regang treats failures across the cluster."""
 
@@ -234,6 +252,9 @@ class PolicySpec(Model):
     )
     reservations: Reservations = Field(
         default=Reservations(), description="How long room is kept idle for gangs."
+    )
+    incidents: Incidents = Field(
+        default=Incidents(), description="The records of failures, which `regang report` adds up."
     )
     faulty_node_stall_timeout: Duration = Field(
         default="2m",

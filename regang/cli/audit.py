@@ -1,17 +1,18 @@
 """`regang audit` counts the failures that were the infrastructure's, and what they cost."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import click
 
 from regang.api import resources
 from regang.api.own_pods import is_own
-from regang.cli import evidence, files, terminal
+from regang.cli import evidence, files, history, terminal
 from regang.cli.target import Target, file_option, output_option, targeted
-from regang.cli.terminal import counted
+from regang.cli.terminal import counted, hours
 from regang.cli.views import losses, verdicts
+from regang.incidents import totals
 from regang.kube.pods import Pod
 from regang.verdict import log_containers
 from regang.verdict.rules.endings import STOPPED_WITH_GANG
@@ -39,54 +40,59 @@ _RULES_A_NODE = 3
 def audit(target: Target, filenames: Sequence[str], most_logs: int, output: str | None) -> None:
     """It only reads: the cluster's pods, or a saved `kubectl get pods -A -o json`."""
     namespace = target.narrowed
-    if filenames:
-        saved = files.read_pods(filenames)
-        seen = [(pod, at) for pod, at in saved if namespace in ("", pod.metadata.namespace)]
-        if saved and not seen:
-            terminal.note(f"warning: no saved pod is in namespace {namespace}")
-        logs: evidence.Logs = {}
-        events: evidence.Events = {}
-    else:
-        pods, logs, events = target.run(lambda client: _read(client, namespace, most_logs))
-        now = time.time()
-        seen = [(pod, now) for pod in pods]
     try:
-        report = _report(seen, logs, events)
+        if filenames:
+            found = _losses(_saved(filenames, namespace), {}, {})
+        else:
+            found = target.run(lambda client: _read(client, namespace, most_logs))
     except verdicts.Unreadable as error:
         raise terminal.Failure(str(error)) from error
+    report = losses.report(found)
     if output:
         terminal.dump(report, output)
     else:
         _show(report, offline=bool(filenames))
 
 
-async def _read(
-    client: Client, namespace: str, most_logs: int
-) -> tuple[list[Pod], evidence.Logs, evidence.Events]:
+def _saved(filenames: Sequence[str], namespace: str) -> Iterator[tuple[Pod, float]]:
+    skipped = taken = False
+    for pod, at in files.read_pods(filenames):
+        if namespace in ("", pod.metadata.namespace):
+            taken = True
+            yield pod, at
+        else:
+            skipped = True
+    if skipped and not taken:
+        terminal.note(f"warning: no saved pod is in namespace {namespace}")
+
+
+async def _read(client: Client, namespace: str, most_logs: int) -> list[losses.Loss]:
     unsuccessful = {"fieldSelector": "status.phase!=Succeeded"}
     pods = await client.list(resources.PODS.path(namespace), Pod, params=unsuccessful)
+    recorded = totals.losses(await history.read_if_allowed(client, namespace), 0, time.time())
+    pods = list(losses.unrecorded(pods, recorded))
     telling = [pod for pod in pods if log_containers(pod)]
     telling.sort(key=lambda pod: pod.metadata.creation_timestamp or "", reverse=True)
     logs = await evidence.log_tails(client, telling[:most_logs])
-    return pods, logs, await evidence.pod_events(client, namespace, pods)
+    events, now = await evidence.pod_events(client, namespace, pods), time.time()
+    found = _losses(((pod, now) for pod in pods), logs, events)
+    return found + [losses.of_record(each) for each in recorded]
 
 
-def _report(
-    seen: Sequence[tuple[Pod, float]], logs: evidence.Logs, events: evidence.Events
-) -> losses.Report:
-    failures: dict[str | int, tuple[Pod, verdicts.Shown]] = {}
-    # Of a pod that was saved several times, the copy that shows its end counts.
-    for pod, at in sorted(seen, key=lambda each: (each[0].finished, each[1])):
+def _losses(
+    seen: Iterable[tuple[Pod, float]], logs: evidence.Logs, events: evidence.Events
+) -> list[losses.Loss]:
+    failures: dict[str | int, tuple[bool, float, losses.Loss]] = {}
+    for index, (pod, at) in enumerate(seen):
         uid = pod.metadata.uid
+        # Of a pod that was saved several times, the copy that shows its end counts.
+        if uid in failures and failures[uid][:2] > (pod.finished, at):
+            continue
         verdict = verdicts.judged(pod, at, logs.get(uid), events.get(uid, ()))
         if verdict and not is_own(pod, None):
-            failures[uid or id(pod)] = pod, verdict
-    first_causes = [each for each in failures.values() if each[1].rule != STOPPED_WITH_GANG]
-    unread = sum(
-        verdict.cause == "user" and pod.metadata.uid not in logs and bool(log_containers(pod))
-        for pod, verdict in first_causes
-    )
-    return losses.report(first_causes, unread)
+            loss = losses.of_pod(pod, verdict, has_log=uid in logs)
+            failures[uid or index] = pod.finished, at, loss
+    return [loss for _, _, loss in failures.values() if loss.rule != STOPPED_WITH_GANG]
 
 
 def _show(report: losses.Report, *, offline: bool) -> None:
@@ -96,15 +102,20 @@ def _show(report: losses.Report, *, offline: bool) -> None:
     share = report.infrastructure / report.failed
     terminal.say(
         f"{report.infrastructure:,} of {counted(report.failed, 'failed pod')} ({share:.0%}) "
-        f"failed because of the infrastructure, and lost {report.gpu_hours_lost:,.1f} GPU-hours.",
+        f"failed because of the infrastructure, and lost {hours(report.gpu_hours_lost)} GPU-hours.",
         "bold",
     )
     period = f" Failures from {report.first_failure} to {report.last_failure}."
     terminal.say(
         f"Argo steps among them: {report.argo_steps:,}." + period * bool(report.last_failure)
     )
+    if report.from_incidents:
+        terminal.say(
+            f"Counted by their Incidents, with their gangs and the wait to restart: "
+            f"{report.from_incidents:,}. `regang report` has the details."
+        )
     terminal.say()
-    rules = ((r.cause, r.rule, f"{r.pods:,}", f"{r.gpu_hours:,.1f}") for r in report.rules)
+    rules = ((r.cause, r.rule, f"{r.pods:,}", hours(r.gpu_hours)) for r in report.rules)
     terminal.table(("CAUSE", "RULE", "PODS", "GPU-HOURS"), rules)
     if report.nodes:
         terminal.say()
@@ -112,7 +123,7 @@ def _show(report: losses.Report, *, offline: bool) -> None:
             (
                 n.node,
                 f"{n.pods:,}",
-                f"{n.gpu_hours:,.1f}",
+                hours(n.gpu_hours),
                 n.last_failure,
                 ", ".join(list(n.rules)[:_RULES_A_NODE]),
             )

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -10,13 +10,14 @@ import msgspec
 
 from regang.api import names, resources
 from regang.api.stored_gang import StoredGang
-from regang.argo.workflow import Workflow
-from regang.cli import evidence, files, taints, terminal
+from regang.argo.workflow import Status, Workflow
+from regang.cli import evidence, files, history, taints, terminal
 from regang.cli.target import Target, file_option, name_of, output_option, targeted
-from regang.cli.views import verdicts
-from regang.cli.views.attempts import Attempt, Story
+from regang.cli.views import recorded, verdicts
+from regang.cli.views.attempts import Attempt, Story, from_record
 from regang.cli.views.reserved import ReservationView
 from regang.kube.errors import ApiError
+from regang.kube.meta import Meta
 from regang.kube.pods import Pod
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _NOTHING_WRONG = {"cause": None, "rule": None, "nodeAtFault": False, "summary": "nothing is wrong"}
 _NODES_NAMED = 3
+_DELETED = "Deleted"
 
 
 @click.command()
@@ -42,7 +44,8 @@ def explain(
     try:
         if workflow:
             found, attempts = target.run(lambda client: _read(client, target.namespace, workflow))
-            kept = [] if found.completed else target.run(lambda client: _reserved(client, found))
+            is_over = found.completed or found.status.phase == _DELETED
+            kept = [] if is_over else target.run(lambda client: _reserved(client, found))
             _show_workflow(found, attempts, kept, output)
         else:
             _show_pods(files.read_pods(filenames), output)
@@ -50,7 +53,7 @@ def explain(
         raise terminal.Failure(str(error)) from error
 
 
-def _show_pods(saved: Sequence[tuple[Pod, float]], output: str | None) -> None:
+def _show_pods(saved: Iterable[tuple[Pod, float]], output: str | None) -> None:
     judged = ((pod, msgspec.to_builtins(verdicts.judged(pod, at))) for pod, at in saved)
     found = [{"pod": pod.metadata.name} | (each or _NOTHING_WRONG) for pod, each in judged]
     if output:
@@ -67,15 +70,18 @@ def _show_pods(saved: Sequence[tuple[Pod, float]], output: str | None) -> None:
 
 async def _read(client: Client, namespace: str, name: str) -> tuple[Workflow, list[Attempt]]:
     workflow = await _find(client, namespace, name)
+    if workflow is None:
+        return await _from_incidents(client, namespace, name)
     namespace, uid = workflow.metadata.namespace, workflow.metadata.uid
     of_workflow = {"labelSelector": f"{names.ARGO_WORKFLOW}={name}"}
     with_uid = {"labelSelector": f"{names.WORKFLOW_UID}={uid}"}
-    listed, gangs, events = await asyncio.gather(
+    listed, gangs, events, incidents = await asyncio.gather(
         evidence.listed_if_allowed(client, resources.PODS, namespace, Pod, **of_workflow),
         evidence.listed_if_allowed(client, resources.GANGS, namespace, StoredGang, **with_uid),
         evidence.events(
             client, namespace, f"involvedObject.uid={uid},reason=InfrastructureFailure"
         ),
+        history.read_if_allowed(client, namespace),
     )
     pods = [p for p in listed or () if (ref := p.owner("Workflow")) is None or ref.uid == uid]
     await taints.name_in_messages(client, pods)
@@ -88,7 +94,29 @@ async def _read(client: Client, namespace: str, name: str) -> tuple[Workflow, li
         known[key] = verdicts.judged(pod, now, logs.get(key), waits.get(key, ()))
     told = [message for _, message in events.get(uid, ())]
     silent = await evidence.silent_nodes(client, pods)
-    return workflow, Story(workflow, pods, gangs or (), known, told, silent).attempts()
+    own = [each for each in recorded.of(incidents, name) if each.failure.workflow_uid == uid]
+    return workflow, Story(workflow, pods, gangs or (), known, told, silent, own).attempts()
+
+
+async def _from_incidents(
+    client: Client, namespace: str, name: str
+) -> tuple[Workflow, list[Attempt]]:
+    """Returns the failures of the last workflow that had this name."""
+    found = recorded.of(await history.read_if_allowed(client, namespace), name)
+    if not found:
+        place = f"namespace {namespace}" if namespace else "any namespace"
+        raise terminal.Failure(f"no workflow {name} in {place}")
+    _refuse_several(name, {each.namespace for each in found})
+    last = found[-1]
+    gone = Workflow(Meta(name, last.namespace), status=Status(phase=_DELETED))
+    own = (each for each in found if each.failure.workflow_uid == last.failure.workflow_uid)
+    return gone, list(map(from_record, own))
+
+
+def _refuse_several(name: str, namespaces: set[str]) -> None:
+    if len(namespaces) > 1:
+        places = ", ".join(sorted(namespaces))
+        raise terminal.Failure(f"{name} is in several namespaces ({places}): choose one with -n")
 
 
 async def _reserved(client: Client, workflow: Workflow) -> list[ReservationView] | None:
@@ -100,7 +128,7 @@ async def _reserved(client: Client, workflow: Workflow) -> list[ReservationView]
     return None if found is None else [each for each in found if each.workflow == name]
 
 
-async def _find(client: Client, namespace: str, name: str) -> Workflow:
+async def _find(client: Client, namespace: str, name: str) -> Workflow | None:
     try:
         if namespace:
             return await client.get(resources.WORKFLOWS.path(namespace, name), Workflow)
@@ -109,12 +137,9 @@ async def _find(client: Client, namespace: str, name: str) -> Workflow:
     except ApiError as error:
         if error.status != 404:
             raise
-        raise terminal.Failure(f"no workflow {name} in namespace {namespace or '(any)'}") from error
-    if len(found) != 1:
-        places = ", ".join(each.metadata.namespace for each in found)
-        several = f"{name} is in several namespaces ({places}): choose one with -n"
-        raise terminal.Failure(several if found else f"no workflow {name} in any namespace")
-    return found[0]
+        return None
+    _refuse_several(name, {each.metadata.namespace for each in found})
+    return found[0] if found else None
 
 
 def _show_workflow(

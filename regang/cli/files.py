@@ -1,24 +1,20 @@
 """Reads pods from the files that people save: YAML or JSON, a Pod or a List, one or several."""
 
 import codecs
-import mmap
-import os
+import contextlib
+import io
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import IO, Any, cast
 
 import msgspec
-import yaml
 
+from regang.cli import json_objects, yaml_objects
 from regang.cli.terminal import Failure
 from regang.kube.pods import Pod
-
-MAX_DEPTH = 100
-# What aliases may add to a YAML file, in values.
-MAX_EXPANSION = 1_000_000
 
 _JSON = re.compile(rb"\s*[{\[]")
 # Up to this size, text that opens with a bracket but is not JSON is read as YAML.
@@ -36,109 +32,105 @@ _Documents = _Document | list[_Document]
 _decoder = msgspec.json.Decoder(_Documents)
 
 
-class _Loader(yaml.CSafeLoader):
-    """A YAML loader that leaves times and versions as text, for the pod's schema to convert."""
+class _Rewound(io.RawIOBase):
+    """A file with its first bytes put back, since a pipe cannot seek."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        first: [each for each in resolvers if each[0].endswith((":null", ":merge"))]
-        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-    }
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
-def read_pods(filenames: Sequence[str]) -> list[tuple[Pod, float]]:
-    """Returns the pods in these files.
+def read_pods(filenames: Sequence[str]) -> Iterator[tuple[Pod, float]]:
+    """Yields the pods in these files, and holds only one at a time.
 
     Each comes with the time of saving, so that one that was starting then is not seen as stuck.
     """
-    return [saved for filename in filenames for saved in _read(filename)]
-
-
-def _read(filename: str) -> list[tuple[Pod, float]]:
-    try:
-        pods = _parse(_content(filename))
-        saved_at = time.time() if filename == "-" else Path(filename).stat().st_mtime
-        return [(pod, saved_at) for pod in pods]
-    except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise Failure(f"{'standard input' if filename == '-' else filename}: {cause}") from error
-
-
-def _content(filename: str) -> memoryview:
-    """Opens a file, mapped if it can be, since a cluster's pods can take gigabytes."""
-    if filename == "-":
-        return memoryview(sys.stdin.buffer.read())
-    with Path(filename).open("rb") as file:
-        if os.fstat(file.fileno()).st_size <= _HANDWRITTEN:
-            return memoryview(file.read())
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-
-
-def _parse(content: memoryview) -> list[Pod]:
-    """Returns the pods in a file and skips other kinds. Raises ValueError, with the cause."""
-    try:
-        documents = _documents(content[3:] if bytes(content[:3]) == codecs.BOM_UTF8 else content)
-    except RecursionError:
-        raise ValueError(f"nested more than {MAX_DEPTH} levels deep") from None
-    except msgspec.ValidationError as error:
-        raise ValueError(f"not a Pod or a List: {error}") from None
-    if not documents:
-        raise ValueError("empty: expected a Pod or a List, in YAML or JSON")
-    objects = list(_flattened(documents))
-    for each in objects:
-        if each.spec.containers and not _is_pod(each):
-            raise ValueError(f"{each.metadata.name} has containers, but its kind is {each.kind!r}")
-    pods: list[Pod] = [each for each in objects if _is_pod(each)]
-    if objects and not pods:
-        raise ValueError(f"holds no Pod, only {objects[0].kind or 'an object with no kind'}")
-    return pods
-
-
-def _documents(content: memoryview) -> Sequence[_Documents]:
-    values = None
-    if _JSON.match(content):
+    for filename in filenames:
         try:
-            # Pods as the API server writes them need no tidying, and go straight into structs.
-            return _decoder.decode_lines(content)
-        except msgspec.ValidationError:
-            values = msgspec.json.Decoder().decode_lines(content)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            if len(content) > _HANDWRITTEN:
-                raise ValueError(f"not valid JSON: {error}") from None
-    values = _yaml(bytes(content)) if values is None else values
-    present = [_essentials(value) for value in values if value is not None]
-    return [msgspec.convert(value, _Documents, strict=False) for value in present]
+            yield from _read(filename)
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            source = "standard input" if filename == "-" else filename
+            raise Failure(f"{source}: {cause}") from error
 
 
-def _yaml(content: bytes) -> list[Any]:
+def _read(filename: str) -> Iterator[tuple[Pod, float]]:
+    if filename == "-":
+        yield from ((pod, time.time()) for pod in _pods(sys.stdin.buffer))
+        return
+    with Path(filename).open("rb") as file:
+        saved_at = Path(filename).stat().st_mtime
+        yield from ((pod, saved_at) for pod in _pods(file))
+
+
+def _pods(file: IO[bytes]) -> Iterator[Pod]:
+    """Yields the pods in a file and skips other kinds. Raises ValueError, with the cause."""
+    count, has_pods, other = 0, False, ""
     try:
-        _check_size(content)
-        return list(yaml.load_all(content, _Loader))
-    except yaml.MarkedYAMLError as error:
-        place = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ValueError(f"not valid YAML or JSON{place}: {error.problem}") from None
-    except yaml.reader.ReaderError as error:
-        raise ValueError(f"not UTF-8 text, at byte {error.position}: {error.reason}") from None
-    except (AttributeError, LookupError, ValueError) as error:
-        raise ValueError(f"a value does not suit its YAML tag: {error}") from None
+        for document in _documents(file):
+            count += 1
+            for each in _flattened([document]):
+                if _is_pod(each):
+                    has_pods = True
+                    yield each
+                elif each.spec.containers:
+                    name = each.metadata.name
+                    raise ValueError(f"{name} has containers, but its kind is {each.kind!r}")
+                else:
+                    other = other or each.kind or "an object with no kind"
+    except RecursionError:
+        raise ValueError(f"nested more than {yaml_objects.MAX_DEPTH} levels deep") from None
+    except msgspec.ValidationError as error:
+        place = f" (object {count + 1})" * bool(count)
+        raise ValueError(f"not a Pod or a List{place}: {error}") from None
+    if not count:
+        raise ValueError("empty: expected a Pod or a List, in YAML or JSON")
+    if other and not has_pods:
+        raise ValueError(f"holds no Pod, only {other}")
 
 
-def _check_size(content: bytes) -> None:
-    """Refuses YAML whose nesting would crash libyaml, or whose aliases would fill the memory."""
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    added = 0
-    for values, event in enumerate(yaml.parse(content, _Loader)):
-        if isinstance(event, yaml.AliasEvent):
-            added += sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values + added))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = values + added - before
-        if len(opened) > MAX_DEPTH:
-            raise RecursionError
-        if added > MAX_EXPANSION:
-            raise yaml.MarkedYAMLError(problem="its aliases expand too far")
+def _documents(file: IO[bytes]) -> Iterable[_Documents]:
+    head = file.read(_HANDWRITTEN + 1)
+    is_whole, head = len(head) <= _HANDWRITTEN, head.removeprefix(codecs.BOM_UTF8)
+    if _JSON.match(head):
+        if not is_whole:
+            return _from_json(io.BufferedReader(_Rewound(head, file)))
+        with contextlib.suppress(_NotJson):
+            return list(_from_json(io.BytesIO(head)))
+    values = yaml_objects.read(io.BufferedReader(_Rewound(head, file)))
+    return (_converted(value) for value in values if value is not None)
+
+
+class _NotJson(ValueError):
+    """Raised for text that opens as JSON does, and goes on otherwise."""
+
+
+def _from_json(file: IO[bytes]) -> Iterator[_Documents]:
+    try:
+        for text in json_objects.read(file):
+            try:
+                # Pods as the API server writes them need no tidying, and go straight into structs.
+                yield _decoder.decode(text)
+            except msgspec.ValidationError:
+                if (value := msgspec.json.decode(text)) is not None:
+                    yield _converted(value)
+    except msgspec.ValidationError:
+        raise
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise _NotJson(f"not valid JSON: {error}") from None
+
+
+def _converted(value: Any) -> _Documents:
+    with contextlib.suppress(msgspec.ValidationError):
+        return cast(_Documents, msgspec.convert(value, _Documents, strict=False))
+    return cast(_Documents, msgspec.convert(_essentials(value), _Documents, strict=False))
 
 
 def _essentials(value: Any) -> Any:
@@ -158,7 +150,9 @@ def _flattened(documents: Sequence[_Documents]) -> Iterator[_Document]:
     for document in documents:
         if isinstance(document, list):
             yield from _flattened(document)
-        elif document.kind in ("List", "PodList") or (document.items and not document.kind):
+        elif document.kind in ("List", "PodList") or (
+            not document.kind and document.items is not None
+        ):
             yield from _flattened(document.items or ())
         else:
             yield document

@@ -10,6 +10,7 @@ import click
 
 VERBS = {
     "audit": "Count the failures that were the infrastructure's. Needs nothing installed.",
+    "report": "Say what failures have cost, and which nodes keep causing them.",
     "explain": "Say why a workflow's attempts failed, and what happened next.",
     "gangs": "List gangs, and what the waiting ones wait for.",
     "nodes": "List the nodes' health, or describe one node for a ticket.",

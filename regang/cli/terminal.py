@@ -99,6 +99,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def hours(count: float) -> str:
+    """Formats GPU-hours with enough places that a small cost does not read as none."""
+    return f"{count:.2g}" if 0 < count < 0.1 else f"{count:,.1f}"
+
+
 def _line(row: Sequence[str], widths: Sequence[int], style: str) -> Text:
     line = Text(style=style)
     for cell, width in zip(row, (*widths, None), strict=True):

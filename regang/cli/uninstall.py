@@ -17,7 +17,8 @@ from regang.kube.client import Client
 def uninstall(target: Target, yes: bool) -> None:
     """Run it before you delete the manifests; `helm uninstall` does so itself. Safe to repeat."""
     if not yes and sys.stdin.isatty():
-        question = f"Take regang out of {target.credentials.server}, ending every quarantine?"
+        server = target.credentials.server
+        question = f"Take regang out of {server}, ending every quarantine and deleting incidents?"
         click.confirm(terminal.clean(question), abort=True, err=True)
     asked = target.asked_namespace
 

@@ -5,6 +5,13 @@ import msgspec
 from regang.kube.meta import Condition, Object, PartialStruct
 from regang.kube.podspec import Quantities
 
+_GPU_PRODUCT = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "k8s.amazonaws.com/accelerator",
+)
+
 
 class Taint(PartialStruct):
     """A taint with all its fields, since a patch must write the other taints back whole."""
@@ -46,6 +53,11 @@ class Node(Object):
 
     spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
     status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+
+    @property
+    def gpu_product(self) -> str:
+        """Returns the model of the node's GPUs, as its vendor's or its cloud's label names it."""
+        return next(filter(None, map(self.metadata.labels.get, _GPU_PRODUCT)), "")
 
     def condition(self, kind: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == kind), None)

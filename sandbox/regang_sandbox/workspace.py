@@ -82,6 +82,7 @@ class Workspace:
             api.delete("Workflow")
         if self.regang.installed:
             api.delete("Gang")
+            api.delete("Incident")
 
         def gone() -> bool:
             api.delete("Pod", grace=0)

@@ -4,12 +4,14 @@ import codecs
 import copy
 import json
 import os
+import tracemalloc
 
 import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from regang.cli import files, json_objects
 from regang.kube.meta import epoch
 from tests.builders import REJECTED, REJECTION, raw_pod
 from tests.cli.running import data, error, run
@@ -86,6 +88,43 @@ def test_files_as_people_save_them(content):
 def test_a_large_file_with_a_bom(tmp_path):
     (tmp_path / "a").write_text(json.dumps(LIST | {"items": PODS * 2000}), encoding="utf-8-sig")
     assert data("audit", "-f", tmp_path / "a")["infrastructure"] == 2000
+
+
+@pytest.mark.parametrize(
+    "save",
+    [json.dumps, lambda pods: json.dumps(LIST | {"items": pods}, indent=1), yaml.safe_dump_all],
+    ids=["array", "json list", "yaml documents"],
+)
+def test_no_object_is_cut_where_a_piece_of_the_file_ends(save, monkeypatch):
+    awkward = copy.deepcopy(PODS[1])
+    awkward["metadata"]["annotations"] = {"note": '"}], {\\"items\\": [', "n": "é" * 50}
+    content, expected = save([*PODS, awkward]), explained(json.dumps([*PODS, awkward]))
+    monkeypatch.setattr(files, "_HANDWRITTEN", 8)
+    for chunk in (1, 7, 64, 1000):
+        monkeypatch.setattr(json_objects, "_CHUNK", chunk)
+        assert explained(content) == expected
+
+
+@pytest.mark.parametrize("form", ["json", "yaml"])
+def test_a_list_is_never_held_whole(tmp_path, form):
+    pod = copy.deepcopy(PODS[0])
+    pod["metadata"]["annotations"] = {"padding": "x" * 20_000}
+    item = json.dumps(pod)
+    listed = f'{{"items": [{",".join([item] * 1000)}]}}' if form == "json" else "items:\n"
+    (tmp_path / "a").write_text(listed + f"- {item}\n" * 1000 * (form == "yaml"))
+    tracemalloc.start()
+    count = sum(1 for _ in files.read_pods([str(tmp_path / "a")]))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert count == 1000
+    assert peak < (tmp_path / "a").stat().st_size / 2
+
+
+def test_aliases_and_merges_reach_across_a_lists_items():
+    first = yaml.safe_dump(PODS[0], default_flow_style=True, width=10_000)
+    content = f"items:\n- &first {first}- {{metadata: {{name: second}}, <<: *first}}\n"
+    found = [(each["pod"], each["rule"]) for each in explained(content)]
+    assert found == [("rejected", "no-healthy-devices"), ("second", "no-healthy-devices")]
 
 
 def test_several_files_and_an_empty_list(tmp_path):

@@ -30,7 +30,7 @@ def failure(failed, *, started=None, restarted=None, stopped=None, start=START, 
 
 
 def incident(*failures, namespace="vision", node="gpu-1", provider_id="", **fields):
-    fields = {"cause": "infrastructure", "rule": "gpu-xid", "evidence": "platform"} | fields
+    fields = {"cause": "infrastructure", "rule": "gpu-ecc-error", "evidence": "platform"} | fields
     spec = IncidentSpec(node=Host(node, provider_id, "H100"), failures=failures, **fields)
     return Incident(Meta(failures[0].id, namespace), spec=spec)
 

@@ -28,6 +28,7 @@ def test_helm_installs_it_and_uninstalling_leaves_stock_argo(tools, argo_tools):
         sandbox.regang.wait_armed()
         with Workspace(sandbox) as cluster:
             retry = strand_a_retry(cluster)
+            until(lambda: cluster.api.list("Incident"), "the failure's Incident")
             cluster.api.patch("Node", "gpu", {"spec": {"unschedulable": True}})
             cluster.pods.within("regang").hold()
             with subprocess.Popen([*helm, "uninstall", "regang"]) as uninstalling:
@@ -43,6 +44,7 @@ def test_helm_installs_it_and_uninstalling_leaves_stock_argo(tools, argo_tools):
             assert not has_our_taint(node)
             assert names.HEALTH not in node["metadata"]["annotations"]
             assert not cluster.api.find("MutatingWebhookConfiguration", "regang")
+            assert cluster.api.list("Incident") == []
 
             cluster.pods.on_start(lambda pod: outcomes.no_healthy_devices())
             stock = cluster.submit(workflow("stock", step(retryStrategy=ON_ERROR)))

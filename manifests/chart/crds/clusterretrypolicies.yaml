@@ -205,6 +205,23 @@ spec:
                     pattern: ^([0-9]{1,6}[hms]){1,3}$
                     type: string
                 type: object
+              incidents:
+                description: The records of failures, which `regang report` adds up.
+                properties:
+                  enabled:
+                    description: If false, no new Incident is written. Old ones still expire.
+                    type: boolean
+                  maxAge:
+                    description: How long an Incident is kept after its last failure.
+                    pattern: ^([0-9]{1,6}[hms]){1,3}$
+                    type: string
+                  maxFailures:
+                    description: The most failures that the cluster's Incidents hold. Past that, the namespace
+                      with the most loses its oldest.
+                    maximum: 100000
+                    minimum: 1
+                    type: integer
+                type: object
               faultyNodeStallTimeout:
                 description: How long a gang without a stall timeout may be silent while one of its nodes
                   has a fatal signal or an unhealthy device. `0s` means for ever.

@@ -29,6 +29,10 @@
 - apiGroups: [regang.io]
   resources: [clusterretrypolicies/status]
   verbs: [patch]
+# Keep the history of failures, and delete it as it expires or on removal.
+- apiGroups: [regang.io]
+  resources: [incidents]
+  verbs: [get, list, watch, create, patch, delete, deletecollection]
 # Find the retry strategy that governs a step, and whether its author opts out of defaultRetry.
 - apiGroups: [argoproj.io]
   resources: [workflows, workflowtemplates, clusterworkflowtemplates]

@@ -54,12 +54,21 @@ class _Policy(Object):
         return (self.status.in_force or self.spec).mode
 
 
+class _Discovery(PartialStruct):
+    """The resources that an API version serves."""
+
+    resources: list[dict[str, object]] = []
+
+
 async def definitions(client: Client) -> list[Result]:
     """Checks that regang's CRDs are served."""
-    served = await client.find(f"/apis/{names.API_VERSION}", PartialStruct)
+    served = await client.find(f"/apis/{names.API_VERSION}", _Discovery)
+    mend = "kubectl apply --server-side -f manifests/chart/crds/"
     if served is None:
-        mend = "kubectl apply --server-side -f manifests/chart/crds/"
         return [Result("crds", "fail", f"{names.API_VERSION} is not served", mend)]
+    # Helm installs no CRD that is new in an upgrade.
+    if all(each["name"] != resources.INCIDENTS.plural for each in served.resources):
+        return [Result("crds", "fail", "no failure is recorded: Incident is not served", mend)]
     return [Result("crds", "ok", f"{names.API_VERSION} is served")]
 
 

@@ -4,14 +4,18 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
 
 from regang.api import names
+from regang.api.incident import Failure, Recovery
 from regang.api.outcome import Outcome
 from regang.api.stored_gang import StoredGang
 from regang.argo import node_names, unclear_retries
 from regang.argo.workflow import ENDED_BADLY, UNFINISHED, NodeStatus, Workflow
 from regang.cli.views import gangs, silence
+from regang.cli.views.recorded import Recorded
 from regang.cli.views.verdicts import Shown, View
+from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
 
 # More than the controller allows itself, since only the user's own memory is at stake.
@@ -29,7 +33,7 @@ class Attempt(View):
 
     step: str
     attempt: int | None
-    """None if the step has no retry strategy."""
+    """The number of attempts before this one, or None if nothing would retry the step."""
     phase: str
     pod: str | None
     gang: str | None
@@ -54,11 +58,16 @@ class Story:
         verdicts: Mapping[str, Shown | None],
         told: Sequence[str],
         silent: Collection[str] = (),
+        recorded: Sequence[Recorded] = (),
     ) -> None:
         """`verdicts` is by the pods' uids; `told` holds our Events' messages on the workflow.
 
-        `silent` names the nodes that have stopped answering.
+        `silent` names the nodes that have stopped answering, and `recorded` holds the workflow's
+        failures from its Incidents.
         """
+        self._recorded: dict[str, list[Recorded]] = defaultdict(list)
+        for each in recorded:
+            self._recorded[each.failure.step].append(each)
         self._silent = silent
         self._workflow = workflow
         self._verdicts = verdicts
@@ -67,8 +76,8 @@ class Story:
         workflow.status.unpack(_MAX_NODES_BYTES)
         if workflow.status.unpack_error:
             raise ValueError(workflow.status.unpack_error)
-        recorded = {node.id: node for node in workflow.status.nodes.values()}
-        self._steps = recorded or {key: _step_of(key, pod) for key, pod in self._pods.items()}
+        nodes = {node.id: node for node in workflow.status.nodes.values()}
+        self._steps = nodes or {key: _step_of(key, pod) for key, pod in self._pods.items()}
         self._named = {step.name: step for step in self._steps.values()}
         ids = ((node_names.StepId.of(gang), gang) for gang in owned_gangs)
         self._gangs = {step.node_name: gang for step, gang in ids if step}
@@ -86,18 +95,35 @@ class Story:
     def attempts(self) -> list[Attempt]:
         """Returns the attempts, grouped by step, in the order in which the steps began."""
         leaves = [step for step in self._steps.values() if step.type in ("Pod", "Plugin")]
-        found = [self._attempt(step) for step in leaves]
+        found = [each for step in leaves for each in self._runs_of(step)]
+        gone = (
+            each for name, own in self._recorded.items() if name not in self._named for each in own
+        )
+        found += map(from_record, gone)
         began: dict[str, str] = {}
         for each in found:
             began[each.step] = min(each.started_at or "~", began.get(each.step, "~"))
         return sorted(found, key=lambda a: (began[a.step], len(a.step), a.step, a.attempt or 0))
 
-    def _attempt(self, step: NodeStatus) -> Attempt:
-        name, number = node_names.split_attempt(step.name)
+    def _runs_of(self, step: NodeStatus) -> list[Attempt]:
+        """Returns a node's attempt, after those that defaultRetry or `argo retry` has replaced."""
+        earlier, own = list(self._recorded.get(step.name, ())), None
+        if earlier and not _was_replaced(earlier[-1].failure, step):
+            own = earlier.pop()
+        return [*map(from_record, earlier), self._attempt(step, own, len(earlier))]
+
+    def _attempt(self, step: NodeStatus, own: Recorded | None, reruns: int) -> Attempt:
+        name, _ = node_names.split_attempt(step.name)
+        path = node_names.attempts(step.name)
+        number = sum(path) + reruns if path or reruns else None
         pod, gang = self._pods.get(step.id), self._gangs.get(step.name)
         members = self._members[gang.metadata.uid] if gang else [pod] if pod else []
         hosts = {step.host_node_name, *(member.spec.node_name for member in members)}
         verdict = self._gang_verdict(gang, members) if gang else self._verdict(step, pod)
+        if own and not (verdict and verdict.rule == own.spec.rule and pod):
+            verdict = own.verdict
+        if own:
+            hosts.add(own.spec.node.name)
         return Attempt(
             step=name,
             attempt=number,
@@ -149,7 +175,7 @@ class Story:
             again = self._named.get(node_names.with_attempt(retry.name, number + 1))
             if again and level is step:
                 place = f" on {again.host_node_name}" if again.host_node_name else ""
-                return f"retried as attempt {number + 1}{place}"
+                return f"retried as attempt {sum(node_names.attempts(again.name))}{place}"
             if again:
                 return f"run again with all of {again.name}"
             if retry.phase in UNFINISHED:
@@ -212,6 +238,38 @@ class Story:
             if number is not None and (retry := self._named.get(name)):
                 yield level, retry, number
             level = self._steps.get(level.boundary_id)
+
+
+def from_record(recorded: Recorded) -> Attempt:
+    """Describes an attempt of which only its Incident is left."""
+    failure = recorded.failure
+    return Attempt(
+        step=node_names.split_attempt(failure.step)[0] or failure.pod,
+        attempt=failure.attempt,
+        phase=recorded.phase,
+        pod=None,
+        gang=None,
+        nodes=list(filter(None, [recorded.spec.node.name])),
+        started_at=_stamp(failure.started_at or failure.failed_at),
+        finished_at=_stamp(failure.stopped_at or failure.failed_at),
+        verdict=recorded.verdict,
+        message="",
+        blocked_by=None,
+        next=recorded.sequel,
+    )
+
+
+def _stamp(time: datetime) -> str:
+    return timestamp(time.timestamp())
+
+
+def _was_replaced(failure: Failure, step: NodeStatus) -> bool:
+    """Returns whether the node has gone on to another run since it had this failure."""
+    if failure.outcome == Outcome.RERUN:
+        return True
+    if step.phase in ENDED_BADLY:
+        return _stamp(failure.stopped_at or failure.failed_at) < (step.started_at or "")
+    return step.phase == "Succeeded" or failure.recovery != Recovery.WAITING
 
 
 def _blocker(

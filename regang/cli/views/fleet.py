@@ -8,12 +8,6 @@ from regang.cli.views import gpus
 from regang.cli.views.verdicts import View
 from regang.kube.nodes import Node
 
-_PRODUCT = (
-    "nvidia.com/gpu.product",
-    "amd.com/gpu.product-name",
-    "cloud.google.com/gke-accelerator",
-    "k8s.amazonaws.com/accelerator",
-)
 _DRIVER = (
     "nvidia.com/cuda.driver-version.full",
     "amd.com/gpu.driver-version",
@@ -107,7 +101,7 @@ def view(node: Node, in_use: int | None) -> NodeView:
         gpus_healthy=healthy,
         gpus_usable=healthy if takes_pods else 0,
         gpus_in_use=in_use,
-        product=_label(node, *_PRODUCT),
+        product=node.gpu_product,
         strikes=record.strikes,
         probes=record.probes,
     )
@@ -136,7 +130,7 @@ def _missing_gpus(node: Node, total: int, healthy: int) -> str:
     # Some plugins also advertise 0 on nodes that never had a GPU, but NVIDIA's does not.
     capacity = node.status.capacity
     has_resource = gpus.in_quantities(dict.fromkeys(capacity, 1))
-    had_gpus = "nvidia.com/gpu" in capacity or (has_resource and _label(node, *_PRODUCT))
+    had_gpus = "nvidia.com/gpu" in capacity or (has_resource and node.gpu_product)
     return "all GPUs are gone: the node no longer advertises any" if had_gpus else ""
 
 

@@ -1,16 +1,20 @@
 """Adds up what the infrastructure's failures cost."""
 
+import math
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
 from regang.api import names
+from regang.api.incident import Failure
 from regang.cli.views import gpus
 from regang.cli.views.verdicts import Shown, Unreadable, View
-from regang.kube.meta import epoch, timestamp
+from regang.incidents import runs, totals
+from regang.kube.meta import Key, epoch, timestamp
 from regang.kube.pods import Pod
-from regang.verdict import failed_at
+from regang.verdict import failed_at, log_containers
 
 
 class RuleLoss(View):
@@ -46,72 +50,120 @@ class Report(View):
     last_failure: str | None
     logs_not_read: int
     """Failed GPU pods that count as the user's, but whose log might show a hardware fault."""
+    from_incidents: int
+    """The failures that are counted by their Incidents, each gang's as one pod."""
     rules: list[RuleLoss]
     nodes: list[NodeLoss]
     """Those at fault, the worst first."""
 
 
-class _Loss(msgspec.Struct, gc=False):
-    """What one failed pod cost."""
+class Loss(msgspec.Struct, gc=False):
+    """What one failed pod cost. It does not keep the pod, since a file may hold millions."""
 
-    pod: Pod
-    verdict: Shown
+    cause: str
+    rule: str
+    node_at_fault: str | None
+    is_step: bool
+    log_not_read: bool
     at: float | None
     gpu_hours: float
+    from_incident: bool = False
 
 
-def report(verdicts: Iterable[tuple[Pod, Shown]], logs_not_read: int) -> Report:
+def report(losses: list[Loss]) -> Report:
     """Adds up the failed pods by cause, by rule and by node."""
-    losses = [_loss(pod, verdict) for pod, verdict in verdicts]
-    ours = [loss for loss in losses if loss.verdict.cause == "infrastructure"]
-    blamed = [loss for loss in ours if loss.verdict.node_at_fault]
+    ours = [loss for loss in losses if loss.cause == "infrastructure"]
+    blamed = [loss for loss in ours if loss.node_at_fault is not None]
     rules = [
-        RuleLoss(rule, group[0].verdict.cause, len(group), _hours(group))
-        for rule, group in _grouped(losses, lambda loss: loss.verdict.rule)
+        RuleLoss(rule, group[0].cause, len(group), _hours(group))
+        for rule, group in _grouped(losses, lambda loss: loss.rule)
     ]
     nodes = [
         NodeLoss(node, len(group), _hours(group), _rule_counts(group), _time(max, group))
-        for node, group in _grouped(blamed, lambda loss: loss.pod.spec.node_name)
+        for node, group in _grouped(blamed, lambda loss: loss.node_at_fault or "")
     ]
     return Report(
         failed=len(losses),
         infrastructure=len(ours),
         user=len(losses) - len(ours),
-        argo_steps=sum(names.ARGO_WORKFLOW in loss.pod.metadata.labels for loss in ours),
+        argo_steps=sum(loss.is_step for loss in ours),
         gpu_hours_lost=_hours(ours),
         first_failure=_time(min, losses),
         last_failure=_time(max, losses),
-        logs_not_read=logs_not_read,
+        logs_not_read=sum(loss.log_not_read for loss in losses),
+        from_incidents=sum(loss.from_incident for loss in losses),
         rules=sorted(rules, key=lambda each: each.cause),
         nodes=nodes,
     )
 
 
-def _loss(pod: Pod, verdict: Shown) -> _Loss:
+def of_pod(pod: Pod, verdict: Shown, *, has_log: bool) -> Loss:
     """Works out a pod's cost, counting from the moment at which its kubelet admitted it."""
     try:
         at, start = failed_at(pod), pod.status.start_time
         held = max(0.0, at - epoch(start)) if at and start else 0.0
-        return _Loss(pod, verdict, at, held and gpus.of_pod(pod) * held / 3600)
+        hours = held and gpus.of_pod(pod) * held / 3600
     except (ValueError, OverflowError) as error:
         raise Unreadable(pod, error) from error
+    return Loss(
+        cause=verdict.cause,
+        rule=verdict.rule,
+        node_at_fault=sys.intern(pod.spec.node_name) if verdict.node_at_fault else None,
+        is_step=names.ARGO_WORKFLOW in pod.metadata.labels,
+        log_not_read=verdict.cause == "user" and not has_log and bool(log_containers(pod)),
+        at=at,
+        gpu_hours=hours,
+    )
 
 
-def _grouped(losses: list[_Loss], key: Callable[[_Loss], str]) -> list[tuple[str, list[_Loss]]]:
+def of_record(recorded: totals.Loss) -> Loss:
+    """Returns the cost of a failure by its Incident, which knows its whole gang and its wait."""
+    spec = recorded.incident.spec
+    return Loss(
+        cause="infrastructure" if spec.cause == "infrastructure" else "user",
+        rule=spec.rule,
+        node_at_fault=None if spec.evidence == "none" else spec.node.name,
+        is_step=bool(recorded.failure.workflow),
+        log_not_read=False,
+        at=recorded.at,
+        gpu_hours=recorded.idle_gpu_hours + recorded.redone_gpu_hours,
+        from_incident=True,
+    )
+
+
+def unrecorded(pods: Iterable[Pod], recorded: Iterable[totals.Loss]) -> Iterator[Pod]:
+    """Yields the pods whose cost no Incident includes."""
+    steps: dict[Key, list[Failure]] = defaultdict(list)
+    for each in recorded:
+        steps[each.incident.metadata.namespace, each.failure.step_key].append(each.failure)
+    for pod in pods:
+        failures = steps.get((pod.metadata.namespace, runs.step_key(pod)), ())
+        if not any(_includes(failure, pod) for failure in failures):
+            yield pod
+
+
+def _includes(failure: Failure, pod: Pod) -> bool:
+    if failure.id == pod.metadata.uid or failure.members == 1:
+        return failure.id == pod.metadata.uid
+    run = runs.read(pod, gone_at=None, gang=None, status=None)
+    return run.created <= failure.failed_at.timestamp() <= (run.ended or math.inf)
+
+
+def _grouped(losses: list[Loss], key: Callable[[Loss], str]) -> list[tuple[str, list[Loss]]]:
     groups = defaultdict(list)
     for loss in losses:
         groups[key(loss)].append(loss)
     return sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
 
 
-def _rule_counts(losses: list[_Loss]) -> dict[str, int]:
-    return dict(Counter(loss.verdict.rule for loss in losses).most_common())
+def _rule_counts(losses: list[Loss]) -> dict[str, int]:
+    return dict(Counter(loss.rule for loss in losses).most_common())
 
 
-def _hours(losses: list[_Loss]) -> float:
-    return round(sum(loss.gpu_hours for loss in losses), 2)
+def _hours(losses: list[Loss]) -> float:
+    return round(sum(loss.gpu_hours for loss in losses), 4)
 
 
-def _time(pick: Callable[[list[float]], float], losses: list[_Loss]) -> str | None:
+def _time(pick: Callable[[list[float]], float], losses: list[Loss]) -> str | None:
     times = [loss.at for loss in losses if loss.at is not None]
     return timestamp(pick(times)) if times else None

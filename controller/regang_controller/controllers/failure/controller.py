@@ -108,7 +108,7 @@ class FailureReconciler:
         self._report(failure, verdict)
         # What becomes of a held pod is known only once it is released or deleted.
         is_settled = failure.gone or not held.reason(failure.pod)
-        if is_settled and (verdict := _as_argo_saw_it(failure.pod, verdict)):
+        if is_settled and (verdict := as_argo_saw_it(failure.pod, verdict)):
             await self._record(failure.pod, verdict)
         if self._failures[uid] is failure:
             del self._failures[uid]
@@ -177,7 +177,7 @@ class FailureReconciler:
         self._leader.events.emit(kind, about, "InfrastructureFailure", message)
 
 
-def _as_argo_saw_it(pod: Pod, verdict: Verdict | None) -> Verdict | None:
+def as_argo_saw_it(pod: Pod, verdict: Verdict | None) -> Verdict | None:
     """Returns the verdict that the webhook gave Argo, where it differs from this one.
 
     The webhook may have known more: a log that is gone by now, or a gang's first cause.
