@@ -25,6 +25,7 @@ from regang_sandbox.processes import LOOPBACK, Process, free_port, listening
 from regang_sandbox.sandbox import Sandbox
 from regang_sandbox.waiting import until
 from regang_sandbox.workspace import Workspace, has_ended
+from tests.builders import raw_pod
 from tests.gangs import scenes
 
 _STARTS = 5
@@ -32,6 +33,8 @@ _GANGS = 25
 _TEMPLATES = 200
 _LOSSES = ((4, 5), (64, 2))
 """Members, and trials."""
+_BURSTS = ((100, 4), (10, 64))
+"""Gangs, and the members of each."""
 _ARGO_TRIALS = 5
 _STOCK = {"DEFAULT_REQUEUE_TIME": "10s", "INFORMER_WRITE_BACK": "false"}
 _ARGO_SETTINGS = (
@@ -176,6 +179,40 @@ def _large_gangs(sizes: tuple[int, ...]) -> Iterator[Row]:
             yield f"Gang of {size:,} created to all bound", f"{figures}; our CPU {ours:.2f} s"
 
 
+def _starts(crowd: int) -> Iterator[Row]:
+    """Many small gangs at once, first in an empty namespace and then beside `crowd` other pods."""
+    with Sandbox() as sandbox:
+        sandbox.regang.start()
+        api = sandbox.control_plane.create_namespace(NAMESPACE)
+        sandbox.regang.enable_plugin(NAMESPACE)
+        hosts = sandbox.nodes.add(*(f"gpu-{n}" for n in range(200 + crowd // 50)), inert=True)
+        arena, (controller,) = Arena(sandbox), sandbox.regang.replicas
+        numbers = itertools.count()
+
+        async def rate(count: int, size: int) -> float:
+            async with arena.session() as session, arena.watching(session) as bindings:
+                began = time.perf_counter()
+                for number in itertools.islice(numbers, count):
+                    api.create(scenes.gang(f"gang-{number}", size, gpus=0))
+                return count / (await bindings.reach(count * size, pause=0.01) - began)
+
+        def measure(where: str) -> Iterator[Row]:
+            # Once this one is bound, the controller has seen every pod before it.
+            asyncio.run(rate(1, 1))
+            for count, size in _BURSTS:
+                before = cpu_seconds(controller), arena.server_seconds()
+                started = asyncio.run(rate(count, size))
+                ours = 1000 * (cpu_seconds(controller) - before[0]) / count
+                server = 1000 * (arena.server_seconds() - before[1]) / count
+                cpu = f"CPU a gang: ours {ours:.0f} ms, the API server's and etcd's {server:.0f} ms"
+                yield f"Gangs of {size} started a second, {where}", f"{started:.1f}; {cpu}"
+
+        yield from measure("in an empty namespace")
+        places = enumerate(itertools.islice(itertools.cycle(hosts), crowd))
+        arena.load([raw_pod(f"p{n}", namespace=NAMESPACE, gpus=0, nodeName=at) for n, at in places])
+        yield from measure(f"among {crowd:,} pods")
+
+
 def _argos_delay(w: Workspace) -> Iterator[Row]:
     for number, settings in enumerate(_ARGO_SETTINGS):
         w.argo.start(env=_STOCK | settings)
@@ -213,9 +250,12 @@ def _with_argo(*parts: Callable[[Workspace], Iterator[Row]]) -> Iterator[Row]:
 @click.command(help=__doc__)
 @click.option("--size", "sizes", multiple=True, default=(256, 512, 1024, 2048), show_default=True)
 @click.option("--argo", is_flag=True, help="Measure Argo's delay instead.")
-def main(sizes: tuple[int, ...], argo: bool) -> None:
+@click.option("--starts", is_flag=True, help="Measure only how many gangs start a second.")
+@click.option("--crowd", type=click.IntRange(1), default=20_000, help="Other pods beside those.")
+def main(sizes: tuple[int, ...], argo: bool, starts: bool, crowd: int) -> None:
     click.echo("| Measure | Median (worst) |\n|---|---|")
-    ours = itertools.chain(_with_argo(_plugin, _losses), _large_gangs(sizes))
+    others = () if starts else (_with_argo(_plugin, _losses), _large_gangs(sizes))
+    ours = itertools.chain(*others, _starts(crowd))
     for measure, figure in _with_argo(_argos_delay) if argo else ours:
         click.echo(f"| {measure} | {figure} |")
 

@@ -5,25 +5,24 @@ import contextlib
 import logging
 import os
 import secrets
-import time
 
 import click
 from aiohttp import web
 
 from regang.api import resources
+from regang.api.incident import Incident
 from regang.api.stored_gang import StoredGang
-from regang.cli import installation, terminal
+from regang.cli import installation, leader, terminal
 from regang.cli.target import Target, targeted
 from regang.cli.web.board import Board
+from regang.cli.web.freshness import Freshness
 from regang.cli.web.server import application
 from regang.kube.cache import Cache
 from regang.kube.client import Client, ignore_status
-from regang.kube.errors import ApiError
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 
 _HOST = "127.0.0.1"
-_CHECK_EVERY = 3.0
 
 
 @click.command()
@@ -43,14 +42,22 @@ async def _serve(client: Client, cluster: str, port: int) -> None:
     await _touch(client, resources.PODS)
     with ignore_status(404):
         await _touch(client, resources.GANGS)
-    board = Board(cluster, time.time, await installation.namespace(client))
+    home = await installation.namespace(client)
+    board = Board(cluster, home)
     nodes = Cache(client, resources.NODES.path(), Node)
     unsuccessful = {"fieldSelector": "status.phase!=Succeeded"}
     pods = Cache(client, resources.PODS.path(), Pod, params=unsuccessful)
     gangs = Cache(client, resources.GANGS.path(), StoredGang)
-    trouble: str | None = "Reading the cluster"
+    incidents = Cache(client, resources.INCIDENTS.path(), Incident)
+    freshness = Freshness(
+        client,
+        home,
+        {"nodes": nodes, "pods": pods, "gangs": gangs},
+        incidents,
+        lambda lease: board.on_schedulers(leader.scheduler_names(lease)),
+    )
     token = secrets.token_urlsafe(16)
-    runner = web.AppRunner(application(board, token, lambda: trouble), access_log=None)
+    runner = web.AppRunner(application(board, token, freshness.status), access_log=None)
     async with contextlib.AsyncExitStack() as stack:
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -63,18 +70,16 @@ async def _serve(client: Client, cluster: str, port: int) -> None:
         stack.enter_context(pods.subscribe(board.on_pod))
         stack.enter_context(gangs.subscribe(board.on_gang))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
-        for cache in (nodes, pods, gangs):
+        for cache in (nodes, pods, gangs, incidents):
             tasks.create_task(cache.run())
+        tasks.create_task(board.retries.run(client))
+        tasks.create_task(freshness.run())
         terminal.say(f"http://{_HOST}:{runner.addresses[0][1]}/{token}/")
         terminal.note("Open that address. Ctrl-C ends the dashboard.")
-        await asyncio.gather(nodes.synced(), pods.synced(), gangs.synced())
-        while True:
-            try:
-                await _touch(client, resources.NODES)
-                trouble = None
-            except ApiError as error:
-                trouble = error.message
-            await asyncio.sleep(_CHECK_EVERY)
+        # Half of the history would give wrong totals.
+        await incidents.synced()
+        with incidents.subscribe(board.on_incident):
+            await asyncio.Future()
 
 
 async def _touch(client: Client, kind: resources.Resource) -> None:

@@ -27,7 +27,7 @@ def scheduler_names(lease: Lease | None) -> frozenset[str] | None:
     return frozenset((names.SCHEDULER, *filter(None, listed.split(","))))
 
 
-def outage(lease: Lease, unchanged_for: float = 0) -> str:
+def outage(lease: Lease, unchanged_for: float | None = None) -> str:
     """Returns how the Lease shows that the controller is down, or "" if it does not.
 
     Our clock may be wrong, so a caller that has watched the Lease go unrenewed for
@@ -36,7 +36,7 @@ def outage(lease: Lease, unchanged_for: float = 0) -> str:
     spec = lease.spec
     if not spec.holder_identity or not spec.renew_time:
         return "regang's controller is down: no replica holds the Lease"
-    age = unchanged_for or time.time() - epoch(spec.renew_time)
+    age = time.time() - epoch(spec.renew_time) if unchanged_for is None else unchanged_for
     if age > spec.lease_duration_seconds:
         return f"regang's controller is down: its Lease was last renewed at {spec.renew_time[:19]}Z"
     return ""

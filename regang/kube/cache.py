@@ -61,7 +61,10 @@ class Cache[T: Object]:
         self._events = msgspec.json.Decoder(_Event[into])  # type: ignore[valid-type]
         self._handlers: list[Handler[T]] = []
         self._version = ""
-        self._listed_at = -1.0
+        self.listed_at = -1.0
+        """The monotonic time at which the last complete list began. Negative before the first."""
+        self.error: ApiError | None = None
+        """Why the copy is falling behind, from a failed list or watch until a watch is open."""
         self._listed = asyncio.Condition()
         self._wanted_after = 0.0
         self._following: asyncio.Timeout | None = None
@@ -85,19 +88,19 @@ class Cache[T: Object]:
 
     async def synced(self, *, since: float = 0.0) -> None:
         """Returns once the copy holds every write made before `since`, a monotonic time."""
-        if self._listed_at < since:
+        if self.listed_at < since:
             self._wanted_after = max(self._wanted_after, since)
             if self._following and not self._following.expired():
                 self._following.reschedule(0)
             async with self._listed:
-                await self._listed.wait_for(lambda: self._listed_at >= since)
+                await self._listed.wait_for(lambda: self.listed_at >= since)
 
     async def run(self) -> None:
         """Lists and watches until it is cancelled."""
         failures = 0
         while True:
             try:
-                if not self._version or self._listed_at < self._wanted_after:
+                if not self._version or self.listed_at < self._wanted_after:
                     await self._list()
                 else:
                     await self._follow()
@@ -107,6 +110,7 @@ class Cache[T: Object]:
                 if error.status in (404, 410, 504):
                     self._version = ""
                 if error.status != 410 or failures:
+                    self.error = error
                     log.warning("cannot watch %s: %s", self._path, error)
                     pause = exponential(failures, base=0.1, cap=3)
                     await asyncio.sleep(pause * random.uniform(0.5, 1))
@@ -127,10 +131,11 @@ class Cache[T: Object]:
         for key in self.items.keys() - seen:
             self._drop(key)
         self._version = version
-        self._listed_at = began
+        self.listed_at = began
         async with self._listed:
             self._listed.notify_all()
         if not version:
+            self.error = None
             await asyncio.sleep(_ABSENT_POLL)
 
     async def _follow(self) -> None:
@@ -144,7 +149,7 @@ class Cache[T: Object]:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(None) as self._following, stream as chunks:
-                    began, partial = time.monotonic(), b""
+                    began, partial, self.error = time.monotonic(), b"", None
                     async for chunk in chunks:
                         *lines, partial = (partial + chunk).split(b"\n")
                         for count, line in enumerate(lines, 1):

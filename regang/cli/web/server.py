@@ -1,6 +1,7 @@
 """Serves the page to the one who started it, and to nobody else who can reach loopback."""
 
 import secrets
+import time
 from collections.abc import Callable
 from importlib.resources import files
 
@@ -8,14 +9,15 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from regang.cli.web.board import Board
+from regang.cli.web.board import Board, Choice
+from regang.cli.web.freshness import Status
 
+_SCRIPTS = ("chart", "dom", "format", "grid", "node", "page", "rows")
 _ASSETS = {
     "": ("index.html", "text/html"),
     "page.css": ("page.css", "text/css"),
-    "page.js": ("page.js", "text/javascript"),
     "icon.svg": ("icon.svg", "image/svg+xml"),
-}
+} | {f"{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'; require-trusted-types-for 'script'",
@@ -26,10 +28,10 @@ _HEADERS = {
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost")
 
 
-def application(board: Board, token: str, trouble: Callable[[], str | None]) -> web.Application:
+def application(board: Board, token: str, status: Callable[[], Status]) -> web.Application:
     """Builds the dashboard's web application.
 
-    Everything lives under /`token`/. `trouble` says why the board may be stale, if it is.
+    Everything lives under /`token`/. `status` says how far the board can be trusted.
     """
 
     @web.middleware
@@ -44,14 +46,17 @@ def application(board: Board, token: str, trouble: Callable[[], str | None]) -> 
         response.headers.update(_HEADERS)
         return response
 
+    async def news(_request: web.Request) -> web.Response:
+        # The chart moves on, and a wait costs more, even if no object changes.
+        version = f"{board.version}-{int(time.time() // 60)}"
+        return _json(msgspec.to_builtins(status()) | {"version": version})
+
     async def state(request: web.Request) -> web.Response:
-        if cause := trouble():
-            return web.Response(status=503, text=cause)
-        tag = {"ETag": f'"{board.version}"'}
-        if request.headers.get("If-None-Match") == tag["ETag"]:
-            return web.Response(status=304, headers=tag)
-        body = msgspec.json.encode(board.state())
-        return web.Response(body=body, content_type="application/json", headers=tag)
+        try:
+            choice = msgspec.convert(dict(request.query), Choice, strict=False)
+        except msgspec.ValidationError as error:
+            raise web.HTTPBadRequest(text=f"The address is wrong: {error}") from error
+        return _json(board.state(choice))
 
     async def asset(request: web.Request) -> web.Response:
         if (found := _ASSETS.get(request.match_info["name"])) is None:
@@ -60,5 +65,15 @@ def application(board: Board, token: str, trouble: Callable[[], str | None]) -> 
         return web.Response(body=content, content_type=found[1], charset="utf-8")
 
     app = web.Application(middlewares=[guard])
-    app.add_routes([web.get("/{token}/state", state), web.get("/{token}/{name:.*}", asset)])
+    app.add_routes(
+        [
+            web.get("/{token}/status", news),
+            web.get("/{token}/state", state),
+            web.get("/{token}/{name:.*}", asset),
+        ]
+    )
     return app
+
+
+def _json(value: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), content_type="application/json")

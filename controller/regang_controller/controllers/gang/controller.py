@@ -81,6 +81,7 @@ class GangReconciler:
         self._members: Index[str, Pod] = Index(_owner_of)
         self._live: Index[tuple[str, str], Pod] = Index(_step_if_live)
         self._vanished: dict[str, list[Pod]] = {}
+        self._tried: set[str] = set()
         self._locks: weakref.WeakValueDictionary[Key, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def gang_changed(self, old: Gang | None, new: Gang | None) -> None:
@@ -88,6 +89,7 @@ class GangReconciler:
             self._wake(step_key)
         if old and (new is None or new.ended or new.metadata.uid != old.metadata.uid):
             self._vanished.pop(old.metadata.uid, None)
+            self._tried.discard(old.metadata.uid)
         if old and not new:
             self.creation_queue.forget(old.key)
             self.queue.add(old.key)
@@ -161,7 +163,7 @@ class GangReconciler:
         workflow = await self._workflows.follow(gang.key, owner, self.queue.add) if owner else None
         if status.created:
             if gang_status.missing(spec, status, pods):
-                pods = await read_members(self._client, gang)
+                pods = await read_members(self._client, gang, spec.size)
             status = await self._observe(gang, spec, status, pods)
         if not status.outcome:
             status = await self._interrupt(gang, spec, status, workflow)
@@ -234,7 +236,7 @@ class GangReconciler:
                 self.creation_queue.add(key)
             return _waiting(status, backoff.obstacle.message) if backoff else status
 
-        pods = await read_members(self._client, gang)
+        pods = await self._members_so_far(gang, spec, status)
         creation = MemberCreation(self._client, gang, spec, pods, status.created, self._dra)
         obstacle = await creation.run(self._services, workflow)
         status = status.model_copy(update={"created": creation.created})
@@ -251,6 +253,14 @@ class GangReconciler:
         self.queue.add(key)
         return _waiting(status, obstacle.message)
 
+    async def _members_so_far(self, gang: Gang, spec: GangSpec, status: GangStatus) -> Pods:
+        """Returns the members that an earlier try has left, before a try to create the rest."""
+        uid = gang.metadata.uid
+        # The cache has held every pod of an earlier leader's since our election.
+        is_first_try = not (uid in self._tried or status.created or self._members.count(uid))
+        self._tried.add(uid)
+        return {} if is_first_try else await read_members(self._client, gang, spec.size)
+
     def _has_predecessor(self, gang: Gang) -> bool:
         """Returns whether an earlier attempt at the step has not ended, or has left live pods."""
         unfinished = (other for other in self._by_step[gang.step_key] if not other.ended)
@@ -263,7 +273,7 @@ class GangReconciler:
         """Stops the members, and makes the outcome the phase once all have ended."""
         self.creation_queue.forget(gang.key)
         if all(pod.finished for pod in pods.values()):
-            pods = await read_members(self._client, gang)
+            pods = await read_members(self._client, gang, status.size)
         live = [pod for pod in pods.values() if not pod.finished]
         await self._stop(live)
         await self._delete([pod for pod in live if not pod.spec.node_name])

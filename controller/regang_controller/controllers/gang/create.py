@@ -21,6 +21,7 @@ from regang_controller.controllers.members.service import NOT_ENABLED, Services
 from regang_controller.services import stopping
 
 _AT_ONCE = 16
+_MOST_READ_BY_NAME = 64
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,27 @@ def by_rank(gang: Gang, pods: list[Pod]) -> dict[int, Pod]:
     }
 
 
-async def read_members(client: Client, gang: Gang) -> dict[int, Pod]:
-    """Lists the members from the API server, for decisions that a stale cache would get wrong."""
+async def read_members(client: Client, gang: Gang, size: int) -> dict[int, Pod]:
+    """Reads the members from the API server, for decisions that a stale cache would get wrong.
+
+    The API server has no index of labels, so a list costs it every pod of the namespace. Only a
+    large gang is worth that.
+    """
     namespace, service = gang.service
-    selector = {"labelSelector": f"{names.SERVICE}={service}"}
-    return by_rank(gang, await client.list(resources.PODS.path(namespace), Pod, params=selector))
+    if not 0 < size <= _MOST_READ_BY_NAME:
+        selector = {"labelSelector": f"{names.SERVICE}={service}"}
+        return by_rank(
+            gang, await client.list(resources.PODS.path(namespace), Pod, params=selector)
+        )
+    found: list[Pod] = []
+
+    async def read(rank: int) -> None:
+        path = resources.PODS.path(namespace, pod_builder.pod_name(gang, rank))
+        if pod := await client.find(path, Pod):
+            found.append(pod)
+
+    await stopping.for_each(range(size), read)
+    return dict(sorted(by_rank(gang, found).items()))
 
 
 class MemberCreation:
@@ -99,7 +116,7 @@ class MemberCreation:
 
     async def _roll_back(self, services: Services) -> None:
         # Read again, since a creation that seemed to fail may have gone through.
-        pods = await read_members(self._client, self._gang)
+        pods = await read_members(self._client, self._gang, len(self._order))
         staying = {rank for rank, pod in pods.items() if not pod.metadata.deletion_timestamp}
         is_whole = staying.issuperset(self._order[: self._quorum])
         if is_whole and not self._unfit_for_kueue(pods):

@@ -1,229 +1,165 @@
-// Whatever comes from the cluster goes in as text nodes, never as markup.
+// Polls the command for the state, and shows it. The command also applies the filter.
 
-const POLL_MS = 1000;
-const MAX_TROUBLED = 100;
-const MAX_POOLS = 12;
-const PURPOSES = { Retry: "to restart", Waiting: "to start" };
-const LOOKS = ["quarantined", "suspect", "away"];
-// The most nodes for which each size of cell and gap, in pixels, keeps the fleet on one screen.
-const SIZES = [[100, 34, 6], [400, 22, 4], [1200, 15, 3], [2500, 11, 2], [4000, 8, 2], [Infinity, 7, 2]];
+import { showChart } from "./chart.js";
+import { byId, element, fill, setText } from "./dom.js";
+import { count, counted, duration } from "./format.js";
+import { showGrid } from "./grid.js";
+import { showNode } from "./node.js";
+import { failureRow, gangRow, listed, nodeRow, podRow, remark, reservationRow } from "./rows.js";
 
-const byId = (id) => document.getElementById(id);
-const byName = new Intl.Collator("en", { numeric: true }).compare;
-const count = (number) => number.toLocaleString("en");
-const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
+const POLL_MS = 500;
+const PATIENCE_MS = 5000;
+const PAGE = 25;
+const PERIODS = { "24h": "24 hours", "7d": "7 days", "30d": "30 days" };
 
-const cells = new Map();
-let state, reserved, version, layout, chosen, pointed;
+// The address keeps the choice, so that it survives a reload.
+const saved = new URLSearchParams(location.hash.slice(1));
+const choice = {
+  filter: saved.get("filter") ?? "",
+  node: saved.get("node") ?? "",
+  period: Object.hasOwn(PERIODS, saved.get("period")) ? saved.get("period") : "7d",
+  failures: PAGE,
+};
+let state, loaded, currentAt, wake, opener;
 
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
-  made.append(...children);
-  return made;
-}
-
-// Leaves alone what has not changed, so that a selection and a scroll position survive.
-function fill(id, children) {
-  const old = byId(id).children;
-  if (old.length !== children.length) byId(id).replaceChildren(...children);
-  else children.forEach((child, index) => child.isEqualNode(old[index]) || old[index].replaceWith(child));
-}
-
-function duration(milliseconds) {
-  const minutes = Math.max(0, Math.floor(milliseconds / 60000));
-  if (minutes < 1) return "<1 min";
-  if (minutes < 120) return `${minutes} min`;
-  return minutes < 2880 ? `${Math.floor(minutes / 60)} h` : `${Math.floor(minutes / 1440)} d`;
-}
-
-const since = (stamp) => duration(Date.now() - Date.parse(stamp));
-const left = (stamp) => `${duration(Date.parse(stamp) - Date.now())} left`;
-
-function wanted(...texts) {
-  const words = byId("filter").value.trim().toLowerCase();
-  return texts.some((text) => text.toLowerCase().includes(words));
-}
-
-function look(node) {
-  if (node.health !== "Healthy") return node.health.toLowerCase();
-  if (!node.ready || node.cordoned) return "away";
-  if (!node.gpus) return "plain";
-  if (node.gpusInUse >= node.gpusHealthy && node.gpusInUse) return "use-4";
-  return `use-${Math.ceil((3 * node.gpusInUse) / (node.gpusHealthy || 1))}`;
-}
-
-function status(node) {
-  if (node.health !== "Healthy") return node.health;
-  if (!node.ready) return "Not ready";
-  return node.cordoned ? "Cordoned" : node.reason ? "Degraded" : "Healthy";
-}
-
-const holder = (reservation) => `${reservation.namespace}/${reservation.gang}`;
-const reservedOn = (node) => reserved.get(node.name) ?? [];
-
-function reservationsByNode() {
-  const places = (state.reservations ?? []).flatMap((reservation) =>
-    Object.entries(reservation.nodes).map(([node, gpus]) => ({ node, gpus, reservation })));
-  return Map.groupBy(places, (place) => place.node);
-}
-
-const wantedNode = (node) => wanted(node.name, node.product, node.reason, status(node),
-  ...reservedOn(node).map((place) => holder(place.reservation)));
-
-function showTotals() {
-  const { nodes } = state;
-  const total = (label, number, aside, tone = "") =>
-    element("div", "", element("dt", "", label),
-      element("dd", number ? tone : "", count(number), element("small", "", aside)));
-  const having = (health) => nodes.filter((node) => node.health === health);
-  const out = having("Quarantined");
-  fill("totals", [
-    total("Nodes", nodes.length, `${count(nodes.filter((node) => node.ready).length)} ready`),
-    total("GPUs in use", sum(nodes, (n) => n.gpusInUse), `of ${count(sum(nodes, (n) => n.gpusHealthy))}`),
-    ...(state.reservations ? [total("GPUs reserved", sum(state.reservations, (each) => each.gpus),
-      `for ${counted(state.reservations.length, "gang")}`)] : []),
-    total("Quarantined", out.length, counted(sum(out, (node) => node.gpus), "GPU"), "red"),
-    total("Suspect", having("Suspect").length, "used last", "amber"),
-    total("Waiting gangs", state.waitingGangs, `${count(state.runningGangs)} running`),
+function showTotals({ fleet: { totals }, ...rest }) {
+  const total = (label, number, aside, tone = "") => element("div", "", element("dt", "", label),
+    element("dd", number ? tone : "", count(number), element("small", "", aside)));
+  fill(byId("totals"), [
+    total("Nodes", totals.nodes, `${count(totals.ready)} ready`),
+    total("GPUs in use", totals.gpusInUse, `of ${count(totals.gpusUsable)} usable`),
+    total("GPUs not usable", totals.gpus - totals.gpusUsable, `of ${count(totals.gpus)}`, "amber"),
+    rest.reservations && total("GPUs reserved", rest.gpusReserved, ""),
+    total("Quarantined", totals.quarantined, `${count(totals.suspect)} suspect`, "red"),
+    total("Waiting gangs", rest.waitingGangs, `${count(rest.runningGangs)} running`),
   ]);
 }
 
-function pools() {
-  const kind = (node) => (node.gpus ? node.product || "GPU nodes" : "Without GPUs");
-  const bySize = [...Map.groupBy(state.nodes, kind)].sort(
-    ([a, first], [b, second]) => !first[0].gpus - !second[0].gpus || second.length - first.length || byName(a, b));
-  const rest = bySize.splice(MAX_POOLS).flatMap(([, nodes]) => nodes);
-  return rest.length ? [...bySize, ["Other kinds", rest]] : bySize;
+function show(status) {
+  const { fleet, filtered, failures } = state;
+  const list = (id, rows, toRow, whenEmpty, more) =>
+    fill(byId(id), listed(rows, toRow, filtered ? "Nothing matches the filter." : whenEmpty, more));
+  const period = PERIODS[choice.period];
+  const allWell = status.outage !== "" || status.stale
+    ? "No node is marked as bad, but that may be out of date." : "Every node is healthy.";
+  setText("cluster", state.cluster);
+  document.body.classList.toggle("filtered", filtered);
+  showTotals(state);
+  showGrid(fleet.pools, choice.node);
+  setText("troubled-title", filtered ? counted(fleet.nodes.total, "matching node") : "Nodes that need a look");
+  list("troubled", fleet.nodes, nodeRow, fleet.totals.nodes ? allWell : "The cluster has no nodes.");
+  byId("pods-section").hidden = !fleet.pods?.total;
+  list("pods", fleet.pods ?? {}, podRow);
+  setText("gangs-title", filtered ? "Gangs" : "Waiting gangs");
+  list("gangs", state.gangs, gangRow, "No gang is waiting.");
+  if (state.reservations) list("reservations", state.reservations, reservationRow, "No room is reserved.");
+  else fill(byId("reservations"), [remark("Reservations are not shown, since you may not read where regang is installed.")]);
+  const none = (what) => (status.history && "The history is not complete.") || (filtered ? "Nothing matches the filter." : `No ${what} in the last ${period}.`);
+  showChart(state.chart, none("incident"));
+  setText("failure-count", failures.total ? `${count(failures.total)} in ${period}` : "");
+  fill(byId("verdicts"), listed(failures, failureRow, none("failure is known"),
+    failures.rows.length < 1000 && element("button", { id: "more" }, "Show more")));
+  if (choice.node) showNode(choice.node, state.node, state.nodeFailures);
+  if (choice.node && !byId("node").open) byId("node").show();
 }
 
-function layOut(groups) {
-  const [, cell, gap] = SIZES.find(([most]) => state.nodes.length <= most);
-  byId("fleet").style.setProperty("--cell", `${cell}px`);
-  byId("fleet").style.setProperty("--gap", `${gap}px`);
-  cells.clear();
-  byId("fleet").replaceChildren(...groups.flatMap(([name, nodes]) => {
-    const grid = element("div", "grid");
-    for (const node of nodes.map((each) => each.name).sort(byName)) {
-      cells.set(node, grid.appendChild(element("i", "")));
-      cells.get(node).dataset.node = node;
-    }
-    return [element("h3", "", name, element("span", "", counted(nodes.length, "node"))), grid];
-  }));
+function showStatus({ stale, outage, history }) {
+  const age = currentAt === undefined ? "" : `The data is ${duration((Date.now() - currentAt) / 1000)} old.`;
+  document.body.classList.toggle("live", !stale);
+  byId("link").className = stale || outage ? "" : "good";
+  setText("link", stale ? (age ? "Stale" : "Connecting") : outage ? "Controller down" : "Live");
+  const notice = (tone, text) => text && element("li", tone, text);
+  fill(byId("notices"), [
+    notice(age ? "red" : "", stale && `${stale.replace(/\.$/, "")}. ${age}`),
+    notice("red", outage && `${outage}. Failures are not recorded, and nodes' health is not kept up. Run regang doctor.`),
+    notice("", outage === null && "You may not get regang's Lease, so this page cannot tell whether the controller runs."),
+    notice("", history),
+    notice("", state?.hint),
+  ]);
 }
 
-function showFleet() {
-  const groups = pools();
-  const shape = JSON.stringify(groups.map(([name, nodes]) => [name, nodes.map((node) => node.name)]));
-  if (shape !== layout) layOut(groups);
-  layout = shape;
-  for (const node of state.nodes) {
-    const classes = [look(node), reserved.has(node.name) && "reserved",
-      !wantedNode(node) && "dimmed", node.name === chosen && "chosen"];
-    const className = classes.filter(Boolean).join(" ");
-    if (cells.get(node.name).className !== className) cells.get(node.name).className = className;
+async function get(path) {
+  const reply = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (!reply.ok) throw new RangeError(await reply.text());
+  return reply.json();
+}
+
+async function refresh() {
+  const asked = String(new URLSearchParams(choice));
+  let status;
+  try {
+    status = await get("status");
+    if (status.age === null) return showStatus(status);
+    const wanted = JSON.stringify([asked, { ...status, age: 0 }]);
+    const fresh = wanted !== loaded && (await get(`state?${asked}`));
+    currentAt = Date.now() - 1000 * status.age;
+    if (!fresh || asked !== String(new URLSearchParams(choice))) return showStatus(status);
+    [state, loaded] = [fresh, wanted];
+  } catch (error) {
+    const causes = { TimeoutError: "regang dashboard does not answer", RangeError: error.message };
+    loaded = undefined;
+    return showStatus({ stale: causes[error.name] ?? "regang dashboard has stopped" });
   }
-}
-
-function showPicked() {
-  const node = state.nodes.find((each) => each.name === (pointed ?? chosen));
-  const facts = node && [
-    node.name,
-    status(node),
-    node.gpus && `${node.gpusInUse} of ${counted(node.gpusHealthy, "GPU")} in use`,
-    ...reservedOn(node).map(({ gpus, reservation }) =>
-      `${gpus ? counted(gpus, "GPU") : "room"} reserved for ${holder(reservation)} ` +
-      `${PURPOSES[reservation.purpose]}, until ${reservation.until}`),
-    node.strikes.length && counted(node.strikes.length, "strike"),
-    node.reason,
-  ];
-  const hint = state.nodes.length ? "Point at a node to see more." : "The cluster has no nodes.";
-  const text = facts ? facts.filter(Boolean).join(" · ") : hint;
-  if (byId("picked").textContent !== text) byId("picked").textContent = text;
-}
-
-function row(tone, badge, title, aside, text) {
-  const head = [element("span", `badge ${tone}`, badge), element("b", "", title), element("small", "", aside)];
-  head[1].title = title;
-  return element("li", "", element("div", "", ...head), ...(text ? [element("p", "", text)] : []));
-}
-
-function showRows(id, rows, unlisted, whenEmpty) {
-  const empty = byId("filter").value.trim() ? "Nothing matches the filter." : whenEmpty;
-  const remark = unlisted > 0 ? `and ${count(unlisted)} more` : rows.length ? "" : empty;
-  fill(id, remark ? [...rows, element("li", "remark", remark)] : rows);
-}
-
-function showTroubled() {
-  const rank = (node) => (LOOKS.includes(look(node)) ? LOOKS.indexOf(look(node)) : LOOKS.length);
-  const nodes = state.nodes
-    .filter((node) => status(node) !== "Healthy" && wantedNode(node))
-    .sort((a, b) => rank(a) - rank(b) || byName(a.name, b.name));
-  const rows = nodes.slice(0, MAX_TROUBLED).map((node) => {
-    const aside = [node.strikes.length && counted(node.strikes.length, "strike"),
-      node.held ? "until released" : node.until && left(node.until)];
-    return row(look(node), status(node), node.name, aside.filter(Boolean).join(" · "), node.reason);
-  });
-  showRows("troubled", rows, nodes.length - rows.length, "Every node is healthy.");
-}
-
-function showGangs() {
-  const rows = state.gangs
-    .filter((gang) => wanted(`${gang.namespace}/${gang.name}`, gang.workflow, gang.reason))
-    .map((gang) => row("waiting", `${gang.placed}/${gang.size} placed`, `${gang.namespace}/${gang.name}`,
-      `${counted(gang.gpus, "GPU")} · ${since(gang.createdAt)}`, gang.reason));
-  showRows("gangs", rows, state.waitingGangs - state.gangs.length, "No gang is waiting.");
-}
-
-function showReservations() {
-  const rows = (state.reservations ?? [])
-    .filter((each) => wanted(holder(each), each.workflow, ...Object.keys(each.nodes)))
-    .map((each) => row("reserved", PURPOSES[each.purpose], holder(each), left(each.until), each.summary));
-  const unknown = "Reservations are not shown, since you may not read where regang is installed.";
-  showRows("reservations", rows, 0, state.reservations ? "No room is reserved." : unknown);
-}
-
-function showVerdicts() {
-  const rows = state.failures
-    .filter(({ namespace, pod, node, verdict }) => wanted(`${namespace}/${pod}`, node, verdict.rule, verdict.cause))
-    .map(({ namespace, pod, at, verdict }) => row(verdict.cause, verdict.cause, `${namespace}/${pod}`,
-      `${verdict.rule} · ${since(at)}`, verdict.summary));
-  showRows("verdicts", rows, 0, "No pod has failed.");
-}
-
-function show() {
-  if (!state) return;
-  byId("cluster").textContent = state.cluster;
-  reserved = reservationsByNode();
-  const parts = [showTotals, showFleet, showPicked, showTroubled, showGangs, showReservations, showVerdicts];
-  for (const part of parts) part();
+  showStatus(status);
+  show(status);
 }
 
 async function poll() {
-  let trouble = "";
-  try {
-    const reply = await fetch("state", { headers: version ? { "If-None-Match": version } : {} });
-    if (reply.ok) [state, version] = [await reply.json(), reply.headers.get("ETag")];
-    else if (reply.status !== 304) trouble = await reply.text();
-  } catch {
-    trouble = "regang dashboard has stopped";
+  for (;;) {
+    const pause = Promise.withResolvers();
+    wake = pause.resolve;
+    await refresh().catch(reportError);
+    setTimeout(pause.resolve, state ? POLL_MS : POLL_MS / 5);
+    await pause.promise;
   }
-  document.body.classList.toggle("live", !trouble);
-  if (byId("link").textContent !== (trouble || "Live")) byId("link").textContent = trouble || "Live";
-  setTimeout(poll, POLL_MS);
-  show();
 }
 
-byId("filter").addEventListener("input", show);
-byId("fleet").addEventListener("click", ({ target }) => {
-  chosen = target.dataset.node === chosen ? undefined : target.dataset.node;
-  show();
-});
-for (const kind of ["pointerover", "pointerleave"]) {
-  byId("fleet").addEventListener(kind, ({ target }) => {
-    pointed = target.dataset.node;
-    if (state) showPicked();
-  });
+function choose(changes) {
+  Object.assign(choice, changes);
+  const { filter, node, period } = choice;
+  const kept = Object.entries({ filter, node, period: period !== "7d" && period }).filter(([, value]) => value);
+  history.replaceState(null, "", kept.length ? `#${new URLSearchParams(kept)}` : location.pathname);
+  if (byId("filter").value !== filter) byId("filter").value = filter;
+  for (const button of byId("periods").children) button.ariaPressed = button.value === period;
+  wake?.();
 }
+
+function closeNode() {
+  const hadFocus = byId("node").contains(document.activeElement);
+  byId("node").close();
+  if (hadFocus) opener?.focus({ preventScroll: true });
+  choose({ node: "" });
+}
+
+function setTheme(theme) {
+  document.documentElement.style.colorScheme = theme;
+  setText("theme", theme === "dark" ? "Light theme" : "Dark theme");
+}
+
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+const followSystem = () => setTheme(localStorage.getItem("theme") ?? (prefersDark.matches ? "dark" : "light"));
+prefersDark.addEventListener("change", followSystem);
+byId("theme").addEventListener("click", () => {
+  localStorage.setItem("theme", document.documentElement.style.colorScheme === "dark" ? "light" : "dark");
+  followSystem();
+});
+byId("filter").addEventListener("input", ({ target }) => choose({ filter: target.value, failures: PAGE }));
+byId("close").addEventListener("click", closeNode);
+document.addEventListener("click", ({ target }) => {
+  const { open, filter } = target.dataset;
+  if (open && !byId("node").contains(target)) opener = target;
+  if (open) choose({ node: open });
+  else if (filter) choose({ filter, failures: PAGE });
+  else if (target.id === "more") choose({ failures: Math.min(1000, choice.failures + 4 * PAGE) });
+  else if (target.parentElement?.id === "periods") choose({ period: target.value, failures: PAGE });
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && choice.node) closeNode();
+  else if (event.key === "/" && event.target !== byId("filter")) byId("filter").select();
+  else return;
+  event.preventDefault();
+});
+
+followSystem();
+choose({});
 poll();
