@@ -1,6 +1,7 @@
 """The plugin's footprint, and how fast gangs start and stop: `python -m benchmarks.plugin`.
 
-With --argo it measures Argo's own delay in noticing the plugin's reply, under three settings.
+With --argo it measures Argo's own delay in noticing the plugin's reply, under three settings. With
+--retry it measures a lost member to the next attempt bound, under Argo's default settings.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import click
@@ -36,6 +38,8 @@ _LOSSES = ((4, 5), (64, 2))
 _BURSTS = ((100, 4), (10, 64))
 """Gangs, and the members of each."""
 _ARGO_TRIALS = 5
+_RETRY_TRIALS = 10
+_RETRIED_SIZE = 4
 _STOCK = {"DEFAULT_REQUEUE_TIME": "10s", "INFORMER_WRITE_BACK": "false"}
 _ARGO_SETTINGS = (
     {},
@@ -235,6 +239,36 @@ def _argos_delay(w: Workspace) -> Iterator[Row]:
         )
 
 
+def _retries(w: Workspace) -> Iterator[Row]:
+    w.argo.start(env=_STOCK)
+    w.argo.wait_for_plugin(w.namespace)
+    forms = {
+        "plugin": [scenes.plugin_step(replicas=_RETRIED_SIZE, retryStrategy=scenes.ON_ERROR)],
+        "steps": scenes.step_gang(_RETRIED_SIZE, retryStrategy=scenes.ON_ERROR),
+    }
+
+    def time_to_retry(form: str, trial: int) -> float:
+        labels = scenes.of_workflow(w.submit(scenes.workflow(f"{form}-{trial}", *forms[form])))
+        first = scenes.running(w, _RETRIED_SIZE, labels)
+        # Argo has settled by then, and the losses fall all over its period of 10 s.
+        time.sleep(25 + 10 * trial / _RETRY_TRIALS)
+        began = time.perf_counter()
+        w.pods.end(first[0], outcomes.evicted())
+
+        def all_bound() -> list[float] | None:
+            times = [bound.get(pod["metadata"]["name"], 0) for pod in scenes.members(w, labels)]
+            later = [at for at in times if at > began]
+            return later if len(later) == _RETRIED_SIZE else None
+
+        return max(until(all_bound, "the retry to be bound")) - began
+
+    with _first_times(w, "Pod", lambda pod: "nodeName" in pod["spec"]) as bound:
+        for form in forms:
+            with ThreadPoolExecutor(_RETRY_TRIALS) as pool:
+                seconds = list(pool.map(partial(time_to_retry, form), range(_RETRY_TRIALS)))
+            yield f"Lost member to the next attempt bound, {form}", _spread(seconds)
+
+
 def _with_argo(*parts: Callable[[Workspace], Iterator[Row]]) -> Iterator[Row]:
     with Sandbox() as sandbox:
         sandbox.start_stock()
@@ -250,13 +284,15 @@ def _with_argo(*parts: Callable[[Workspace], Iterator[Row]]) -> Iterator[Row]:
 @click.command(help=__doc__)
 @click.option("--size", "sizes", multiple=True, default=(256, 512, 1024, 2048), show_default=True)
 @click.option("--argo", is_flag=True, help="Measure Argo's delay instead.")
+@click.option("--retry", is_flag=True, help="Measure the time to a retry instead.")
 @click.option("--starts", is_flag=True, help="Measure only how many gangs start a second.")
 @click.option("--crowd", type=click.IntRange(1), default=20_000, help="Other pods beside those.")
-def main(sizes: tuple[int, ...], argo: bool, starts: bool, crowd: int) -> None:
+def main(sizes: tuple[int, ...], argo: bool, retry: bool, starts: bool, crowd: int) -> None:
     click.echo("| Measure | Median (worst) |\n|---|---|")
     others = () if starts else (_with_argo(_plugin, _losses), _large_gangs(sizes))
     ours = itertools.chain(*others, _starts(crowd))
-    for measure, figure in _with_argo(_argos_delay) if argo else ours:
+    instead = [part for part, chosen in ((_argos_delay, argo), (_retries, retry)) if chosen]
+    for measure, figure in _with_argo(*instead) if instead else ours:
         click.echo(f"| {measure} | {figure} |")
 
 
