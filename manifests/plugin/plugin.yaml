@@ -75,6 +75,13 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, create, delete]
+  # Report a failed Gang ahead of Argo's agent.
+  - apiGroups: [argoproj.io]
+    resources: [workflowtasksets]
+    verbs: [get]
+  - apiGroups: [argoproj.io]
+    resources: [workflowtasksets/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

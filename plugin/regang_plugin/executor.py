@@ -12,10 +12,11 @@ from regang.api.gang import Phase
 from regang.api.stored_gang import StoredGang
 from regang.argo.node_names import StepId
 from regang.argo.workflow import Workflow, whole_running_spec
+from regang.groups import step_result
 from regang.kube.errors import ApiError
 from regang_plugin.api import Api
 from regang_plugin.inheritance import NotYet
-from regang_plugin.protocol import Call, Refusal, Reply, final_reply, reply
+from regang_plugin.protocol import Call, Refusal, Reply, reply
 from regang_plugin.steps import Step
 from regang_plugin.watching import Progress, Watch
 
@@ -111,7 +112,7 @@ class Executor:
             if status.rerun:
                 step.reruns = self._reruns[step.id] = step.reruns + 1
                 return await self._look_up(step)
-            return final_reply(status, in_loop=step.id.in_loop)
+            return {"node": step_result.of_end(status, in_loop=step.id.in_loop)}
         return self._follow(step, run, Progress.of(stored))
 
     async def _create(self, step: Step, body: dict[str, Any]) -> None:

@@ -55,4 +55,5 @@ _ARGO = "argoproj.io/v1alpha1"
 WORKFLOWS = Resource(_ARGO, "Workflow", "workflows")
 WORKFLOW_TEMPLATES = Resource(_ARGO, "WorkflowTemplate", "workflowtemplates")
 CLUSTER_WORKFLOW_TEMPLATES = Resource(_ARGO, "ClusterWorkflowTemplate", "clusterworkflowtemplates")
+TASK_SETS = Resource(_ARGO, "WorkflowTaskSet", "workflowtasksets")
 TASK_RESULTS = Resource(_ARGO, "WorkflowTaskResult", "workflowtaskresults")

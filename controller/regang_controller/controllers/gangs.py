@@ -8,6 +8,7 @@ from regang.kube.cache import Cache
 from regang_controller.context import LeaderContext
 from regang_controller.controllers.agentpod.controller import AgentPodReconciler
 from regang_controller.controllers.gang.controller import GangReconciler
+from regang_controller.controllers.gang.early_report import EarlyReporter
 from regang_controller.controllers.gang.types import Gang
 from regang_controller.controllers.kueue.controller import KueueReconciler
 from regang_controller.controllers.members.retry_reservations import RetryReservations
@@ -33,12 +34,14 @@ async def run(leader: LeaderContext, room: RetryRoom) -> None:
         workflows = WorkflowCache(leader.client, tasks)
         retries = RetryReservations(leader, room, workflows)
         gangs = GangReconciler(leader, stored, quotas, services, workflows, retries)
+        reports = EarlyReporter(leader, stored)
         steps = StepGangReconciler(leader, services, workflows, retries)
         agents = AgentPodReconciler(leader, workflows)
         queued = KueueReconciler(leader, stored, workflows, room)
         with contextlib.ExitStack() as subscriptions:
             for subscription in (
                 stored.subscribe(gangs.gang_changed),
+                stored.subscribe(reports.gang_changed),
                 quotas.subscribe(gangs.quota_changed),
                 services.cache.subscribe(gangs.service_changed),
                 services.cache.subscribe(steps.service_changed),
@@ -51,6 +54,7 @@ async def run(leader: LeaderContext, room: RetryRoom) -> None:
             tasks.create_task(gangs.creation_queue.queue.run(workers=4))
             tasks.create_task(QuotaReconciler(leader, stored, workflows).run())
             tasks.create_task(retries.run())
+            tasks.create_task(reports.queue.run(workers=4))
             tasks.create_task(steps.queue.run(workers=8))
             tasks.create_task(agents.queue.run(workers=1))
             tasks.create_task(queued.queue.run(workers=4))

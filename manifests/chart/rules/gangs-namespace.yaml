@@ -6,3 +6,10 @@
 - apiGroups: [""]
   resources: [services]
   verbs: [get, create, delete]
+# Report a failed Gang ahead of Argo's agent.
+- apiGroups: [argoproj.io]
+  resources: [workflowtasksets]
+  verbs: [get]
+- apiGroups: [argoproj.io]
+  resources: [workflowtasksets/status]
+  verbs: [patch]
