@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Callable
 
 from benchmarks.chaos.programs import TEMPLATE
 from regang_sandbox.api import Object
@@ -17,16 +18,40 @@ _GPUS = 4
 _SECONDS = (5, 7, 11)
 
 
+def ordinary_pod(number: int, seconds: float = 0, gpus: int = _GPUS) -> Object:
+    container = {
+        "name": "main",
+        "image": "batch",
+        "command": ["sleep", str(seconds or _SECONDS[number % len(_SECONDS)])],
+        "resources": {"limits": {GPU: gpus}},
+    }
+    metadata = {"name": f"batch-{number}"}
+    spec = {"restartPolicy": "Never", "containers": [container]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def claiming_pod(number: int) -> Object:
+    """Builds a pod that claims its GPUs, and so races regang's scheduler for devices."""
+    pod = ordinary_pod(number) | {"metadata": {"name": f"claiming-{number}"}}
+    pod["spec"]["containers"][0]["resources"] = {"claims": [{"name": "gpus"}]}
+    pod["spec"]["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": TEMPLATE}]
+    return pod
+
+
 class BatchQueue:
     """Creates pods for kube-scheduler. A Job would not do, since it backs off after failures."""
 
     def __init__(
-        self, stage: Workspace, counts: Counter[str], length: int, *, dra: bool = False
+        self,
+        stage: Workspace,
+        counts: Counter[str],
+        length: int,
+        build: Callable[[int], Object] = ordinary_pod,
+        kind: str = "batch",
     ) -> None:
-        """With `dra`, its pods claim their GPUs, and so race regang's scheduler for devices."""
-        self._kind = "claiming" if dra else "batch"
+        self._kind = kind
         self._api, self._counts, self._length = stage.api, counts, length
-        self._numbers = itertools.count()
+        self._pods = map(build, itertools.count())
         self._waiting: dict[str, bool] = {}
         """Whether kube-scheduler has turned it away, by pod."""
         self._ended: set[str] = set()
@@ -48,7 +73,8 @@ class BatchQueue:
         while self._ended:
             self._api.delete("Pod", self._ended.pop())
         for _ in range(self._length - len(self._waiting)):
-            pod = _pod(self._kind, next(self._numbers))
+            pod = next(self._pods)
+            pod["metadata"]["labels"] = {_LABEL: self._kind}
             self._waiting[pod["metadata"]["name"]] = False
             self._api.create(pod)
 
@@ -57,18 +83,3 @@ class BatchQueue:
         self._length = 0
         for pod in self._api.list("Pod", labels=f"{_LABEL}={self._kind}"):
             self._api.delete("Pod", pod["metadata"]["name"], grace=0)
-
-
-def _pod(kind: str, number: int) -> Object:
-    container: Object = {
-        "name": "main",
-        "image": "batch",
-        "command": ["sleep", str(_SECONDS[number % len(_SECONDS)])],
-        "resources": {"limits": {GPU: _GPUS}},
-    }
-    metadata = {"name": f"{kind}-{number}", "labels": {_LABEL: kind}}
-    spec: Object = {"restartPolicy": "Never", "containers": [container]}
-    if kind == "claiming":
-        container["resources"] = {"claims": [{"name": "gpus"}]}
-        spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": TEMPLATE}]
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

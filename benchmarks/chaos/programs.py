@@ -29,7 +29,8 @@ _TIMED_OUT = (
     "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7, OpType=ALLREDUCE, "
     "Timeout(ms)=600000) ran for 600021 milliseconds before timing out."
 )
-_TIMEOUT = Exit(134, log=f"{_TIMED_OUT}\n", message=_TIMED_OUT)
+PEER_LOST = Exit(1, log=f"{_PEER_LOST}\n", message=_PEER_LOST)
+TIMEOUT = Exit(134, log=f"{_TIMED_OUT}\n", message=_TIMED_OUT)
 
 
 def workflow_of(pod: Object) -> str:
@@ -150,7 +151,7 @@ class Training:
             if now >= self._crash_at.get(gang, math.inf):
                 del self._crash_at[gang]
                 for member in members:
-                    member.end(Exit(1, log=f"{_PEER_LOST}\n", message=_PEER_LOST))
+                    member.end(PEER_LOST)
             # Argo may run a member again whose node went before it could report its end.
             elif gang in self._done:
                 for member in members:
@@ -169,7 +170,7 @@ class Training:
             self._cured.add(workflow)
             self._stuck.add(gang)
             for member in members:
-                member.end(_TIMEOUT)
+                member.end(TIMEOUT)
         elif elapsed >= _course(members[0].pod)[0]:
             self._done.add(gang)
 
@@ -182,4 +183,4 @@ class Training:
             member.end(Exit(BUG))
             self._bug_at.setdefault(attempt_of(member.pod), now)
         elif rank == "0" and now >= self._bug_at.get(attempt_of(member.pod), now) + _CRASH_AFTER:
-            member.end(_TIMEOUT)
+            member.end(TIMEOUT)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.chaos.batch_queue import BatchQueue
+from benchmarks.chaos.batch_queue import BatchQueue, claiming_pod
 from benchmarks.chaos.devices import Devices
 from benchmarks.chaos.holds import Holds
 from benchmarks.chaos.kueue_quota import KueueQuota
@@ -93,7 +93,9 @@ class Run:
         self._load = Load(stage, ledger, plan.seed, plan.at_once)
         self._queues = [
             BatchQueue(stage, ledger.counts, plan.queued),
-            BatchQueue(stage, ledger.counts, plan.queued // 2 * plan.has(DRA), dra=True),
+            BatchQueue(
+                stage, ledger.counts, plan.queued // 2 * plan.has(DRA), claiming_pod, "claiming"
+            ),
         ]
         self._devices = Devices(stage, ledger)
         self._quota = KueueQuota(stage, ledger)
