@@ -74,7 +74,7 @@ class BatchQueue:
             self._api.delete("Pod", self._ended.pop())
         for _ in range(self._length - len(self._waiting)):
             pod = next(self._pods)
-            pod["metadata"]["labels"] = {_LABEL: self._kind}
+            pod["metadata"].setdefault("labels", {})[_LABEL] = self._kind
             self._waiting[pod["metadata"]["name"]] = False
             self._api.create(pod)
 

@@ -190,5 +190,5 @@ class _Run:
 def _ordinary_pod(plan: Scenario, number: int) -> Object:
     minutes = random.Random(f"{plan.seed} {number}").uniform(*scenario.ORDINARY_MINUTES)
     pod = ordinary_pod(number, round(plan.seconds(minutes), 1), scenario.GPUS_PER_NODE)
-    pod["metadata"]["labels"] |= contenders.IN_THE_QUEUE
+    pod["metadata"]["labels"] = dict(contenders.IN_THE_QUEUE)
     return pod

@@ -49,6 +49,8 @@ class Holder(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_def
     """What all attempts of one workflow step have in common. Empty outside a workflow."""
     failed: FailedAttempt | None = None
     """Set if the reservation was made for a retry."""
+    blamed: str = ""
+    """The node that failed the last attempt, which the retry would rather wait than return to."""
     purpose: Purpose
     since: float
     """When the gang began to wait, which sets its place in the queue."""

@@ -16,6 +16,7 @@ from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 from regang.verdict import Verdict, containers, failed_at
 
+SURVIVOR = "gang-member-lost"
 SYMPTOM = "peer-lost"
 UNREAD = "log-unreadable"
 UNREACHABLE = "node-unreachable"

@@ -117,6 +117,33 @@ def a_gang_keeps_its_survivor_through_the_backoff_and_gets_the_next_free_node(w,
 
 
 @in_both_forms
+def a_gang_does_not_go_back_to_a_node_that_failed_it_and_looks_healthy(w, form):
+    cluster = FullCluster(w, form, ON_ERROR)
+    survivor, struck = cluster.first
+    with cluster.order_of_binds() as binds:
+        w.pods.end(struck, Exit(1, log="CUDA error: uncorrectable ECC error encountered\n"))
+        wait_until_stopped(w, survivor)
+        w.pods.end(survivor, PEER_LOST)
+        why = f"a node other than {node_of(struck)}"
+        until(lambda: why in str(w.api.list("Pod", labels=names.GANG)), "the retry to wait")
+        w.pods.end(cluster.others[0])
+        assert cluster.form.outcome() == RETRIED
+    nodes = {node for kind, node in binds if kind == "gang"}
+    assert nodes == {node_of(survivor), node_of(cluster.others[0])}
+
+
+@scene
+def survivors_stay_on_their_nodes_although_others_are_free(w):
+    form = FORMS[0](w, size=2)
+    w.submit(form.workflow(w.own_nodes(5), {}))
+    survivor, lost = form.running()
+    w.nodes.shut_down(node_of(lost))
+    assert form.outcome() == RETRIED
+    second = w.api.list("Pod", labels=names.GANG, fields="status.phase=Succeeded")
+    assert node_of(survivor) in map(node_of, second)
+
+
+@in_both_forms
 def a_workflow_that_is_stopped_gives_the_room_back(w, form):
     cluster = FullCluster(w, form, LONG_BACKOFF)
     survivor = cluster.lose_a_node()

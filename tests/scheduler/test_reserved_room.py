@@ -94,6 +94,48 @@ def test_a_retry_is_bound_at_once_on_a_node_that_it_had_on_standby():
     assert sorted(cluster.bound.values()) == ["n0", "n3"]
 
 
+def failed_by_a_node(nodes=4, annotations=None):
+    """As `lost_a_node`, but n1 looks healthy, and the next attempt exists."""
+    cluster, first = FakeCluster(nodes), attempt("train", 0, [1, 1], ["n0", "n1"])
+    others = {f"n{i}": foreign(f"other-{i}", f"n{i}") for i in range(2, nodes)}
+    cluster.create([*first, *others.values(), queued()])
+    fail(cluster, first)
+    cluster.failed_nodes.note(parsed(first[1]))
+    cluster.call(cluster.scheduler.retries.blame, reservation_name(parsed(first[1])), "n1")
+    cluster.create(attempt("train", 1, [1, 1], annotations=annotations))
+    return cluster, others
+
+
+def test_a_retry_waits_for_another_node_than_the_one_that_failed_it():
+    cluster, others = failed_by_a_node()
+    cluster.advance_to(100)
+    assert not cluster.bound
+    assert "a node other than n1" in cluster.reports["train"].message
+    assert cluster.placeholders.nodes("train") == ["n0", "n1"]
+    assert cluster.placeholders.nodes("train", standby=True) == ["n2", "n3"]
+
+    cluster.delete([others["n3"]])
+    cluster.advance_to(101)
+
+    assert sorted(cluster.bound.values()) == ["n0", "n3"]
+
+
+def test_after_three_minutes_a_retry_goes_back_to_the_node_that_failed_it():
+    cluster, _ = failed_by_a_node()
+    cluster.advance_to(179)
+    assert not cluster.bound
+    cluster.advance_to(181)
+    assert sorted(cluster.bound.values()) == ["n0", "n1"]
+
+
+@pytest.mark.parametrize(
+    "case", [{"nodes": 2}, {"annotations": {names.SCHEDULE_TIMEOUT: "60"}}], ids=str
+)
+def test_it_goes_back_at_once_if_there_is_no_other_node_or_no_time(case):
+    cluster, _ = failed_by_a_node(**case)
+    assert sorted(cluster.bound.values()) == ["n0", "n1"]
+
+
 def test_a_node_that_is_starting_is_claimed_before_it_has_devices():
     cluster, _ = lost_a_node(nodes=2)
     not_ready = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}

@@ -9,6 +9,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from regang.kube.meta import timestamp
 from regang_controller.scheduler.cache.node_table import Scores
 from regang_controller.scheduler.cache.nominator import Nomination, Purpose
 from regang_controller.scheduler.cache.pod_group_info import MemberCounts, PodGroupInfo
@@ -23,9 +24,9 @@ from regang_controller.scheduler.placement.simulation import Simulation
 from regang_controller.scheduler.post_filter import post_filter
 from regang_controller.scheduler.pre_bind import await_pre_bind, plan_pre_bind
 from regang_controller.scheduler.pre_filter import pre_filter
-from regang_controller.scheduler.reports import blocked
+from regang_controller.scheduler.reports import blocked, report_of
 from regang_controller.scheduler.sources.declaration import Declaration
-from regang_controller.scheduler.status import UNSUPPORTED, Status
+from regang_controller.scheduler.status import UNSUPPORTED, WAITING_FOR_GANG, Status
 from regang_controller.scheduler.view import View
 
 
@@ -59,13 +60,18 @@ def _simulate(
         return blocked(view, gang, members)
     demand = yield from demand_of(view.cache.usage, view.cache.filters, members)
     simulation = Simulation(view.cache.usage, demand)
-    work = simulation.rolled_back(_place(view, gang, counts, simulation, now))
+    work = simulation.rolled_back(_place(view, gang, declared, counts, simulation, now))
     gives_way = functools.partial(_gives_way, view, gang, demand, now)
     return (yield from view.nominator.without(gives_way, work))
 
 
 def _place(
-    view: View, gang: PodGroupInfo, counts: MemberCounts, simulation: Simulation, now: float
+    view: View,
+    gang: PodGroupInfo,
+    declared: Declaration,
+    counts: MemberCounts,
+    simulation: Simulation,
+    now: float,
 ) -> Pausable[Decision]:
     if view.reservations.for_retry(gang) and simulation.demand.topology is None:
         simulation.bias = _prefer(view, view.reservations.nodes_of(gang))
@@ -78,6 +84,9 @@ def _place(
         return view.hooks.on_no_room(gang, simulation.demand.members) or (
             yield from post_filter(view, gang, counts, simulation, outcome, now)
         )
+    # Waiting by choice must not run into either of a gang's deadlines.
+    if not (declared.timeout or counts.bound) and (wait := _hold_out(view, gang, simulation, now)):
+        return wait
     if view.foreign_pods and (
         wait := (yield from defer_to_foreign_pods(view, gang, simulation, now))
     ):
@@ -86,6 +95,17 @@ def _place(
         return provision
     placed = simulation.commit()
     return Bind(placed, left_over=len(placed) < len(counts.pending))
+
+
+def _hold_out(view: View, gang: PodGroupInfo, simulation: Simulation, now: float) -> Wait | None:
+    """Returns a short wait for another node, if the retry fits only on the one that failed it."""
+    node, until = view.reservations.holds_out(gang)
+    row = view.cache.table.rows.get(node)
+    if now >= until or all(each.row != row for each in simulation.placed):
+        return None
+    text = f"waiting until {timestamp(until)} for a node other than {node}, which failed it"
+    report = report_of(view, gang, Status(WAITING_FOR_GANG, text))
+    return Wait(report=report, retry_at=[until], reserve=simulation.demand)
 
 
 def _prefer(view: View, nodes: list[str]) -> Scores:

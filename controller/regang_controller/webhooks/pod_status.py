@@ -214,7 +214,7 @@ def _of_gang(pod: Pod, cause: Cause) -> Verdict:
     if cause.pod == pod.metadata.name and (stall.recorded(pod) or not was_stopped):
         rule, summary = cause.rule, cause.message
     else:
-        rule = "gang-member-lost" if cause.infrastructure else "gang-member-failed"
+        rule = causes.SURVIVOR if cause.infrastructure else "gang-member-failed"
         rule = cause.rule if cause.unclear else rule
         summary = f"its gang ended with {cause.message}"
     return Verdict(

@@ -3,6 +3,7 @@
 from regang.api import names
 from regang.api.outcome import Outcome
 from regang.argo import error_status, held
+from regang.groups import causes
 from regang.kube import gpus, quantity
 from regang.kube.pods import Pod
 from regang.kube.requests import requests_of
@@ -72,8 +73,10 @@ class NodeAttribution:
 
     def _failed_by_infrastructure(self, old: Pod | None, new: Pod) -> bool:
         # An annotation may be forged, but this moves only the pods of its own workflow.
-        if '"infrastructure"' in new.metadata.annotations.get(names.VERDICT, ""):
-            return old is None or names.VERDICT not in old.metadata.annotations
+        if '"infrastructure"' in (stored := new.metadata.annotations.get(names.VERDICT, "")):
+            is_new = old is None or names.VERDICT not in old.metadata.annotations
+            # A survivor has its gang's verdict, but its own node did nothing wrong.
+            return is_new and f'"{causes.SURVIVOR}"' not in stored
         if (old and old.finished) or new.metadata.labels.get(names.ARGO_COMPLETED) == "true":
             return False
         verdict = self._context.classifier.classify_cached(new)

@@ -331,7 +331,11 @@ class GangReconciler:
 
     async def _keep_room(self, gang: Gang, pods: Pods, final_cause: Cause | None) -> None:
         if owner := gang.owner("Workflow"):
-            await self._retries.on_failure(owner, gang.node_name, [*pods.values()], final_cause)
+            # The scheduler knows nothing of a Gang's timeout, and might wait past it.
+            may_wait = not gang.read_spec().schedule_timeout
+            await self._retries.on_failure(
+                owner, gang.node_name, [*pods.values()], final_cause, may_wait=may_wait
+            )
 
     async def _release(self, pod: Pod) -> None:
         """Lets a member end, which the status webhook has held so that its room stays taken."""

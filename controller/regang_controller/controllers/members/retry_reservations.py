@@ -8,10 +8,10 @@ from cachetools import LRUCache
 from regang.api import names
 from regang.api.gang import Cause
 from regang.api.reservations import Holder
-from regang.groups import retrying
+from regang.groups import causes, retrying
 from regang.kube.meta import Key, Owner, epoch
 from regang.kube.pods import Pod
-from regang.verdict import never_started
+from regang.verdict import Evidence, never_started
 from regang_controller.context import LeaderContext
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.scheduler.reservation import identity
@@ -47,11 +47,18 @@ class RetryReservations:
                     self._queue.add((holder.namespace, name))
 
     async def on_failure(
-        self, owner: Owner, node_name: str, members: Sequence[Pod], final_cause: Cause | None
+        self,
+        owner: Owner,
+        node_name: str,
+        members: Sequence[Pod],
+        final_cause: Cause | None,
+        *,
+        may_wait: bool = True,
     ) -> None:
         """Keeps the members' room, or gives it back. Once this returns, they may end.
 
-        Call it when the gang cannot go on, and again when its cause is final.
+        Call it when the gang cannot go on, and again when its cause is final. With `may_wait`,
+        the retry would rather wait a while than go back to a node that has failed it.
         """
         placed = [pod for pod in members if pod.spec.node_name]
         policies, now = self._context.policies, self._context.clock()
@@ -84,8 +91,19 @@ class RetryReservations:
                 if not self._is_running_again(name, holder):
                     await self._room.keep(holder, members)
             self._asked_for[name] = uids
+            if may_wait and final_cause and (node := self._blamed_node(final_cause, placed)):
+                self._room.blame(name, node)
         finally:
             self._queue.add((namespace, name))
+
+    def _blamed_node(self, cause: Cause, placed: Sequence[Pod]) -> str | None:
+        """Returns the node of the gang's first failure, if that failure counts against nodes."""
+        for pod in placed:
+            if pod.metadata.name == cause.pod:
+                verdict = self._context.classifier.classify_cached(causes.before_our_stop(pod))
+                if verdict and verdict.evidence != Evidence.NONE:
+                    return pod.spec.node_name
+        return None
 
     async def _reconcile(self, key: Key) -> None:
         holder = self._room.holders().get(key[1])

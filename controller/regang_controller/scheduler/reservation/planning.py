@@ -44,6 +44,8 @@ class Situation:
     """Pods and reserved places that will not make way."""
     kept: Collection[int] = ()
     """The nodes that the gang has now, which it leaves only for better ones."""
+    blamed: Collection[int] = ()
+    """The node that failed its last attempt, which it leaves for any other that is free."""
     contested: Collection[int] = ()
     """Nodes whose free room another scheduler is about to give out."""
     of_retries: Collection[int] = ()
@@ -101,7 +103,9 @@ def _choose(today: Simulation, ever: Simulation, situation: Situation) -> Pausab
         ever.within = (yield from survey(today, topology.key)).roomiest()
     contested = _mask(table, situation.contested)
     today.within = ~contested if ever.within is None else ever.within & ~contested
-    today.bias = ~_mask(table, situation.kept) * _NOT_KEPT_YET
+    today.bias = (
+        ~_mask(table, situation.kept) + 2 * _mask(table, situation.blamed)
+    ) * _NOT_KEPT_YET
     yield from today.fill()
     moves = yield from today.trim()
     yield from today.redo(moves)
@@ -155,7 +159,7 @@ def standby_places(
     table, pod_set = usage.table, demand.pod_sets[0]
     requests = pod_set.signature.footprint.requests
     device = requests[0][0]
-    if not is_device(device) or (kept.complete and not kept.occupied):
+    if not is_device(device):
         return []
     nodes, had = node_fit(table, pod_set.signature.rules), _mask(table, before)
     none_free = usage.free(device, EVERY_PRIORITY) <= 0

@@ -126,12 +126,14 @@ class Planner:
                 staying += nomination.places if nomination else ()
             elif _resists(other, own):
                 of_retries += self._rows(other.nodes)
+        blamed = self._rows([own.holder.blamed])
         situation = Situation(
-            staying=staying, kept=kept, contested=contested, of_retries=of_retries
+            staying=staying, kept=kept, blamed=blamed, contested=contested, of_retries=of_retries
         )
         found = yield from plan(usage, daemon_only, demand, situation)
         standby = []
-        if self._foreign_pods:
+        is_settled = found.complete and not found.occupied
+        if self._foreign_pods and (not is_settled or any(p.row in blamed for p in found.free)):
             standby = standby_places(usage, daemon_only, demand, found, on_standby)
         backfill_by = 0.0 if own.is_retry else expected_start(usage, found.places, now, guess)
         return Planned(found, standby, backfill_by, provisional=bool(contested))

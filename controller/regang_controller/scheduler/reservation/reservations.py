@@ -39,6 +39,8 @@ _REPLAN_AFTER = 0.5
 _REPLAN_AFTER_PER_NODE = 0.002
 # A new leader has looked at every gang by then.
 _CLAIMED_WITHIN = 10.0
+# The part of its reservation for which a retry waits, rather than go back to the node that failed.
+_HOLDS_OUT_FOR = 0.2
 
 
 class Reservations:
@@ -122,6 +124,13 @@ class Reservations:
         self._nominate(reservation, places, [])
         self._set_expiry(reservation)
         self._replan_due = True
+
+    def blame(self, name: str, node: str) -> None:
+        """Has a retry claim a replacement for a node that failed it, but is still in use."""
+        reservation = self._by_name.get(name)
+        if reservation and reservation.is_retry and reservation.holder.blamed != node:
+            reservation.holder = msgspec.structs.replace(reservation.holder, blamed=node)
+            self._replan_due = True
 
     def end_retry(self, name: str) -> None:
         """Gives back the room that was kept for a retry which will not come."""
@@ -230,6 +239,14 @@ class Reservations:
     def for_retry(self, gang: PodGroupInfo) -> bool:
         """Whether the gang is an attempt for which room has been kept since the last one failed."""
         return gang in self._by_gang and self._by_gang[gang].is_retry
+
+    def holds_out(self, gang: PodGroupInfo) -> tuple[str, float]:
+        """Returns the node that a retry avoids while it has claims on others, and until when."""
+        own = self._by_gang.get(gang)
+        if not (own and own.is_retry and any(room.standby for room in own.rooms.values())):
+            return "", 0
+        patience = _HOLDS_OUT_FOR * self._bounds.length(Purpose.RETRY)
+        return own.holder.blamed, own.holder.began + patience
 
     def nodes_of(self, gang: PodGroupInfo) -> list[str]:
         """Returns the nodes on which room is kept for the gang, without those on standby."""

@@ -58,6 +58,10 @@ class RetryRoom:
             async with asyncio.timeout(_WRITTEN_WITHIN + _WRITTEN_WITHIN_PER_POD * len(members)):
                 await self._placeholders.written_for_retry(reservation_name(members[0]))
 
+    def blame(self, name: str, node: str) -> None:
+        """Says which node failed the gang, once that is final."""
+        self._event_queue.post(self._reservations.blame, name, node)
+
     def release(self, name: str) -> None:
         """Gives the room back."""
         self._event_queue.post(self._reservations.end_retry, name)
