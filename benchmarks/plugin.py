@@ -248,15 +248,15 @@ def _retries(w: Workspace) -> Iterator[Row]:
     }
 
     def time_to_retry(form: str, trial: int) -> float:
-        labels = scenes.of_workflow(w.submit(scenes.workflow(f"{form}-{trial}", *forms[form])))
-        first = scenes.running(w, _RETRIED_SIZE, labels)
+        name = w.submit(scenes.workflow(f"{form}-{trial}", *forms[form]))
+        first = scenes.running(w, _RETRIED_SIZE, scenes.of_workflow(name))
         # Argo has settled by then, and the losses fall all over its period of 10 s.
         time.sleep(25 + 10 * trial / _RETRY_TRIALS)
         began = time.perf_counter()
         w.pods.end(first[0], outcomes.evicted())
 
         def all_bound() -> list[float] | None:
-            times = [bound.get(pod["metadata"]["name"], 0) for pod in scenes.members(w, labels)]
+            times = (at for pod, at in bound.copy().items() if pod.startswith(f"{name}-"))
             later = [at for at in times if at > began]
             return later if len(later) == _RETRIED_SIZE else None
 
