@@ -12,19 +12,19 @@ CORE_TESTS := tests/retries/test_gains.py \
 	tests/scheduler/test_placeholders.py \
 	tests/install/test_removal.py
 
-.PHONY: demo test test-kubernetes test-kubelet bench lint manifests docs
+.PHONY: demo test test-kubernetes test-cluster bench lint lock manifests docs
 
 demo: $(VENV)/installed
 	@$(BIN)/regang-sandbox demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadfile -m "not kubelet"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not cluster"
 
 test-kubernetes: $(VENV)/installed
 	REGANG_SANDBOX_KUBERNETES=$(KUBERNETES) $(BIN)/pytest -n 2 --dist loadfile $(CORE_TESTS)
 
-test-kubelet: $(VENV)/installed
-	$(BIN)/pytest -m kubelet tests/kubelet
+test-cluster: $(VENV)/installed
+	$(BIN)/pytest -n 2 --dist loadfile tests/cluster
 
 bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks
@@ -34,6 +34,10 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+lock: $(VENV)/installed
+	$(BIN)/uv pip compile --quiet --upgrade --generate-hashes --python-platform linux \
+		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
 
 manifests: $(VENV)/installed
 	$(BIN)/python hack/manifests.py

@@ -114,6 +114,12 @@ class Pod(Object):
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
+    def all_exited_zero(self) -> bool:
+        """Whether every container has succeeded, even if the phase does not say so yet."""
+        ends = [each.state.terminated for each in self.status.container_statuses]
+        return sum(bool(end and end.exit_code == 0) for end in ends) == len(self.spec.containers)
+
+    @property
     def awaits_node(self) -> bool:
         return not (self.spec.node_name or self.finished or self.metadata.deletion_timestamp)
 

@@ -73,6 +73,19 @@ async def test_a_gang_that_is_not_scheduled_in_time_ends_as_error_and_leaves_not
 
 
 @on_a_fake_clock
+async def test_a_member_that_has_succeeded_is_not_stopped_while_its_phase_lags(cluster):
+    pods = await start_gang(cluster)
+    for name in pods:
+        await cluster.report(name, exited(0, phase="Running"))
+    await sleep_until(5)
+    assert not stopped(cluster)
+    for name in pods:
+        await cluster.report(name, exited(0))
+    await sleep_until(6)
+    assert status_of(cluster)["phase"] == "Succeeded"
+
+
+@on_a_fake_clock
 async def test_a_deadline_stops_the_members_and_fails_the_gang_once_they_have_ended(cluster):
     pods = await start_gang(cluster, activeDeadlineSeconds=600, scheduleTimeout="10s")
     await sleep_until(600)

@@ -346,6 +346,8 @@ class GangReconciler:
 
     async def _stop(self, pods: list[Pod]) -> None:
         placed = [pod for pod in pods if pod.spec.node_name and not held.has_ended(pod)]
+        # A kubelet reports the exits before the phase. A deadline would turn Succeeded into Failed.
+        placed = [pod for pod in placed if not pod.all_exited_zero]
         await stopping.for_each(placed, lambda pod: stopping.stop(self._client, pod))
 
     async def _delete(self, pods: list[Pod]) -> None:

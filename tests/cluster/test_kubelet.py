@@ -8,21 +8,21 @@ import pytest
 
 from regang.api import names
 from regang.kube.meta import epoch, timestamp
+from regang_sandbox.nodes.faults import Fault
+from regang_sandbox.nodes.fleet import GPU
 from regang_sandbox.nodes.server import select
 from regang_sandbox.nodes.statuses import is_terminal, outline_of
-from regang_sandbox.processes import LOOPBACK
-from regang_sandbox.sandbox import Sandbox
+from regang_sandbox.real import images
+from regang_sandbox.real.cluster import Cluster
 from regang_sandbox.waiting import until
 from regang_sandbox.workspace import Workspace, steps
 from tests.builders import REJECTION
-from tests.kubelet.device_plugin import DEVICES, RESOURCE
-from tests.kubelet.images import IMAGE
-from tests.kubelet.real_node import NAME as REAL
-from tests.kubelet.real_node import advertised, real_node
 from tests.workflows import recorded
 
-pytestmark = [pytest.mark.kubelet, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(400)]
 
+DEVICES = 2
+REAL = "gpu-0"
 SIMULATED = "simulated"
 BOTH = (REAL, SIMULATED)
 ON_ERROR = {"retryPolicy": "OnError", "limit": "3"}
@@ -31,8 +31,8 @@ ON_ERROR = {"retryPolicy": "OnError", "limit": "3"}
 class Bench:
     """Both nodes, and every status that each pod has had. kube-scheduler does not run."""
 
-    def __init__(self, workspace, plugin):
-        self.workspace, self.api, self.plugin = workspace, workspace.api, plugin
+    def __init__(self, workspace, real):
+        self.workspace, self.api, self.real = workspace, workspace.api, real
         self.history = defaultdict(list)
 
     def record(self, pod, exists):
@@ -42,20 +42,20 @@ class Bench:
             history.append(pod if exists else None)
 
     def leave_healthy(self, gpus):
-        self.plugin.report(gpus)
+        self.real.suffer(Fault("unhealthy", healthy=gpus))
         if gpus == DEVICES:
             self.workspace.nodes.heal(SIMULATED)
         else:
             self.workspace.nodes.unhealthy(SIMULATED, lag=0, healthy=gpus)
         for node in BOTH:
-            advertised(self.api, gpus, node)
-            assert self.api.get("Node", node)["status"]["capacity"][RESOURCE] == str(DEVICES)
+            self.api.wait("Node", node, lambda n: n["status"]["allocatable"][GPU] == str(gpus))
+            assert self.api.get("Node", node)["status"]["capacity"][GPU] == str(DEVICES)
 
     def run(self, name, node, script, gpus=0, **template):
         """Submits a workflow, binds its first pod to `node` and returns that pod's name."""
-        container = {"image": IMAGE, "command": ["sh", "-c", script]}
-        container["resources"] = {"limits": {RESOURCE: gpus} if gpus else {}}
-        spec = {"entrypoint": "main", "hostNetwork": True}
+        container = {"image": images.BUSYBOX, "command": ["sh", "-c", script]}
+        container["resources"] = {"limits": {GPU: gpus} if gpus else {}}
+        spec = {"entrypoint": "main"}
         spec["templates"] = [{"name": "main", "container": container, **template}]
         header = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow"}
         self.workspace.submit(header | {"metadata": {"name": name}, "spec": spec})
@@ -96,28 +96,23 @@ def is_passing(status):
 
 
 @pytest.fixture(scope="module")
-def machine(tools, argo_tools):
-    with Sandbox() as sandbox, real_node(sandbox) as plugin:
-        # There is no kube-proxy, so the executor needs the API server's own address.
-        address = {"HOST": LOOPBACK, "PORT": str(sandbox.control_plane.port)}
-        env = [{"name": f"KUBERNETES_SERVICE_{k}", "value": v} for k, v in address.items()]
-        sandbox.regang.install()
-        sandbox.argo.start({"executor": {"image": IMAGE, "env": env}})
-        sandbox.control_plane.controller_manager.start()
-        yield sandbox, plugin
+def machine(stand_ins):
+    """Argo and regang are local processes here, so that a test can stop them."""
+    with Cluster(nodes=1, gpus=DEVICES, offered={}) as cluster:
+        cluster.sandbox.control_plane.scheduler.kill()
+        cluster.sandbox.regang.install()
+        cluster.sandbox.argo.start({"executor": {"image": images.EXECUTOR}})
+        yield cluster
 
 
 @pytest.fixture
 def bench(machine):
-    sandbox, plugin = machine
+    sandbox = machine.sandbox
     sandbox.regang.disable()
     with Workspace(sandbox) as workspace:
-        results = ("--verb=create,patch", "--resource=workflowtaskresults")
-        workspace.kubectl("create", "role", "executor", *results)
-        account = f"--serviceaccount={workspace.namespace}:default"
-        workspace.kubectl("create", "rolebinding", "executor", "--role=executor", account)
+        machine.admit(workspace.api)
         workspace.nodes.add(SIMULATED, gpus=DEVICES)
-        bench = Bench(workspace, plugin)
+        bench = Bench(workspace, machine.nodes[REAL])
         bench.leave_healthy(DEVICES)
         with sandbox.watching("Pod", bench.record, workspace.namespace):
             yield bench
