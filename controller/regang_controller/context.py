@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from regang.dra_caches import DraCaches
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.meta import Object
@@ -11,7 +12,6 @@ from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 from regang_controller.runtime.events import Recorder
 from regang_controller.services.classifier import Classifier
-from regang.api.dra_caches import DraCaches
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.admission import QuotaAdmission

@@ -8,6 +8,7 @@ import signal
 import time
 
 from regang.api import names, resources
+from regang.dra_caches import DraCaches
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.credentials import Credentials
@@ -34,7 +35,6 @@ from regang_controller.runtime.election import Election
 from regang_controller.runtime.events import Recorder
 from regang_controller.scheduler.scheduler import Scheduler
 from regang_controller.services.classifier import Classifier
-from regang.api.dra_caches import DraCaches
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.admission import QuotaAdmission

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from regang.api import resources
-from regang.api.dra_caches import DraCaches
 from regang.cli import evidence
+from regang.dra_caches import DraCaches
 from regang.kube import gpus
 from regang.kube.cache import Cache, Handler
 from regang.kube.client import Client, ignore_status
@@ -26,7 +26,9 @@ async def is_in_use(client: Client) -> bool:
 async def read(client: Client, namespace: str = "") -> Inventory:
     """Lists the DRA objects, and goes without those that the caller may not list."""
 
-    async def listed[T: Object](kind: resources.Resource, within: str, into: type[T]) -> dict[Key, T]:
+    async def listed[T: Object](
+        kind: resources.Resource, within: str, into: type[T]
+    ) -> dict[Key, T]:
         found = await evidence.listed_if_allowed(client, kind, within, into)
         return {each.key: each for each in found or ()}
 
@@ -40,7 +42,11 @@ async def read(client: Client, namespace: str = "") -> Inventory:
 
 async def warn_of_missing_rights(client: Client) -> None:
     """Says which kinds a cache would go without, since it would only retry in silence."""
-    kinds = (resources.RESOURCE_SLICES, resources.RESOURCE_CLAIMS, resources.RESOURCE_CLAIM_TEMPLATES)
+    kinds = (
+        resources.RESOURCE_SLICES,
+        resources.RESOURCE_CLAIMS,
+        resources.RESOURCE_CLAIM_TEMPLATES,
+    )
     for kind in kinds if await is_in_use(client) else ():
         await evidence.listed_if_allowed(client, kind, "", Object, fieldSelector="metadata.name=-")
 

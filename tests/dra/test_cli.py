@@ -1,15 +1,6 @@
 """The CLI and the dashboard count the GPUs that DRA hands out."""
 
-import asyncio
-
-from regang.api import names, resources
-from regang.api.dra_caches import DraCaches
-from regang.cli.claimed_gpus import Feed
-from regang.kube import gpus, kubeconfig
-from regang.kube.cache import Cache
-from regang.kube.client import Client
-from regang.kube.nodes import Node
-from regang.kube.pods import Pod
+from regang.api import names
 from regang_sandbox.nodes import slices
 from tests.cli.running import data
 from tests.dra.claiming import claiming_pod, in_phase

@@ -15,6 +15,7 @@ from unittest import mock
 import msgspec
 
 from regang.api import resources
+from regang.dra_caches import DraCaches
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
@@ -26,7 +27,6 @@ from regang_controller.controllers import gangs
 from regang_controller.scheduler.reservation.identity import reservation_name
 from regang_controller.services import stopping
 from regang_controller.services.classifier import Classifier
-from regang.api.dra_caches import DraCaches
 from regang_controller.services.failed_nodes import FailedNodeCache
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.admission import QuotaAdmission

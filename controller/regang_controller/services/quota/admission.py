@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from regang.api import names
+from regang.dra_caches import DraCaches
 from regang.groups.step_members import attempts_key
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.pods import Pod
-from regang.api.dra_caches import DraCaches
 from regang_controller.services.policy import Policies
 from regang_controller.services.quota.claims import Claimant, Claims, State
 from regang_controller.services.quota.ledgers import Ledgers
