@@ -20,6 +20,7 @@ class Server(uvicorn.Server):
             port=port,
             log_config=None,
             access_log=False,
+            proxy_headers=False,
             lifespan="off",
             ws="none",
             # Longer than the API server keeps an idle connection, so that it never uses a dead one.
