@@ -101,6 +101,11 @@ class IncidentSpec(PartialStruct, kw_only=True):
         _says("One failure, or several if a storm on one node was folded together."),
     ]
 
+    def summary_of(self, failure: Failure) -> str:
+        """Describes one of the failures in a line. `summary` is true only of the first."""
+        is_first = failure.id == self.failures[0].id
+        return self.summary if is_first else f"the pod failed on node {self.node.name}"
+
 
 class Incident(Object, kw_only=True):
     """An Incident as the API server holds it."""

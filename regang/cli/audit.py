@@ -13,6 +13,7 @@ from regang.cli.target import Target, file_option, output_option, targeted
 from regang.cli.terminal import counted, hours
 from regang.cli.views import losses, verdicts
 from regang.incidents import totals
+from regang.incidents.counted import CountedPods
 from regang.kube.pods import Pod
 from regang.verdict import log_containers
 from regang.verdict.rules.endings import STOPPED_WITH_GANG
@@ -69,8 +70,9 @@ def _saved(filenames: Sequence[str], namespace: str) -> Iterator[tuple[Pod, floa
 async def _read(client: Client, namespace: str, most_logs: int) -> list[losses.Loss]:
     unsuccessful = {"fieldSelector": "status.phase!=Succeeded"}
     pods = await client.list(resources.PODS.path(namespace), Pod, params=unsuccessful)
-    recorded = totals.losses(await history.read_if_allowed(client, namespace), 0, time.time())
-    pods = list(losses.unrecorded(pods, recorded))
+    incidents = await history.read_if_allowed(client, namespace)
+    recorded, counted_pods = totals.losses(incidents, 0, time.time()), CountedPods(incidents)
+    pods = [pod for pod in pods if pod not in counted_pods]
     telling = [pod for pod in pods if log_containers(pod)]
     telling.sort(key=lambda pod: pod.metadata.creation_timestamp or "", reverse=True)
     logs = await evidence.log_tails(client, telling[:most_logs])

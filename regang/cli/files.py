@@ -1,8 +1,8 @@
 """Reads pods from the files that people save: YAML or JSON, a Pod or a List, one or several."""
 
-import codecs
 import contextlib
 import io
+import json
 import re
 import sys
 import time
@@ -16,7 +16,7 @@ from regang.cli import json_objects, yaml_objects
 from regang.cli.terminal import Failure
 from regang.kube.pods import Pod
 
-_JSON = re.compile(rb"\s*[{\[]")
+_JSON = re.compile(r"\s*[{\[]")
 # Up to this size, text that opens with a bracket but is not JSON is read as YAML.
 _HANDWRITTEN = 1 << 20
 
@@ -29,7 +29,6 @@ class _Document(Pod):
 
 
 _Documents = _Document | list[_Document]
-_decoder = msgspec.json.Decoder(_Documents)
 
 
 class _Rewound(io.RawIOBase):
@@ -74,7 +73,7 @@ def _pods(file: IO[bytes]) -> Iterator[Pod]:
     """Yields the pods in a file and skips other kinds. Raises ValueError, with the cause."""
     count, has_pods, other = 0, False, ""
     try:
-        for document in _documents(file):
+        for document in (_converted(value) for value in _values(file) if value is not None):
             count += 1
             for each in _flattened([document]):
                 if _is_pod(each):
@@ -87,6 +86,8 @@ def _pods(file: IO[bytes]) -> Iterator[Pod]:
                     other = other or each.kind or "an object with no kind"
     except RecursionError:
         raise ValueError(f"nested more than {yaml_objects.MAX_DEPTH} levels deep") from None
+    except UnicodeError as error:
+        raise ValueError(f"not UTF-8 text: {error}") from None
     except msgspec.ValidationError as error:
         place = f" (object {count + 1})" * bool(count)
         raise ValueError(f"not a Pod or a List{place}: {error}") from None
@@ -96,35 +97,15 @@ def _pods(file: IO[bytes]) -> Iterator[Pod]:
         raise ValueError(f"holds no Pod, only {other}")
 
 
-def _documents(file: IO[bytes]) -> Iterable[_Documents]:
+def _values(file: IO[bytes]) -> Iterable[Any]:
     head = file.read(_HANDWRITTEN + 1)
-    is_whole, head = len(head) <= _HANDWRITTEN, head.removeprefix(codecs.BOM_UTF8)
-    if _JSON.match(head):
-        if not is_whole:
-            return _from_json(io.BufferedReader(_Rewound(head, file)))
-        with contextlib.suppress(_NotJson):
-            return list(_from_json(io.BytesIO(head)))
-    values = yaml_objects.read(io.BufferedReader(_Rewound(head, file)))
-    return (_converted(value) for value in values if value is not None)
-
-
-class _NotJson(ValueError):
-    """Raised for text that opens as JSON does, and goes on otherwise."""
-
-
-def _from_json(file: IO[bytes]) -> Iterator[_Documents]:
-    try:
-        for text in json_objects.read(file):
-            try:
-                # Pods as the API server writes them need no tidying, and go straight into structs.
-                yield _decoder.decode(text)
-            except msgspec.ValidationError:
-                if (value := msgspec.json.decode(text)) is not None:
-                    yield _converted(value)
-    except msgspec.ValidationError:
-        raise
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise _NotJson(f"not valid JSON: {error}") from None
+    encoding, whole = json.detect_encoding(head), io.BufferedReader(_Rewound(head, file))
+    if _JSON.match(head.decode(encoding, errors="replace")):
+        if len(head) > _HANDWRITTEN:
+            return json_objects.read(io.TextIOWrapper(whole, encoding, newline=""))
+        with contextlib.suppress(json_objects.Malformed):
+            return list(json_objects.read(io.StringIO(head.decode(encoding))))
+    return yaml_objects.read(whole)
 
 
 def _converted(value: Any) -> _Documents:

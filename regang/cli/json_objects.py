@@ -1,116 +1,112 @@
-"""Cuts JSON into its objects as it is read, since a cluster's pods can take gigabytes."""
+"""Reads JSON one object at a time, since a cluster's pods can take gigabytes.
 
+The standard decoder parses every value. This only steps through the list around them. ijson
+does that at less than half the speed, and puts no bound on depth or size.
+"""
+
+import json
 import re
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
-import msgspec
-
+# Both count characters. The largest is many times what the API server would store.
 _CHUNK = 1 << 20
-# Many times what the API server would store.
 _LARGEST_OBJECT = 64 << 20
-_TOKEN = re.compile(rb"\S")
-# msgspec cannot decode a prefix, but it says where the first value ended.
-_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
-_PLACE = re.compile(r"(?<=\(byte )\d+")
-_skip = msgspec.json.Decoder(msgspec.Raw).decode
+_TOKEN = re.compile(r"\S")
+_decode = json.JSONDecoder().raw_decode
 
 
-def read(file: IO[bytes]) -> Iterator[bytes]:
-    """Yields each document. The entries of a list, or of `items`, come singly and before it.
+class Malformed(ValueError):
+    """Raised for text that is not JSON."""
 
-    Raises msgspec.DecodeError for text that is not JSON.
-    """
+
+def read(file: IO[str]) -> Iterator[Any]:
+    """Yields each document. The entries of a list, or of `items`, come singly and before it."""
     text = _Text(file)
     while first := text.peek():
-        if first == b"[":
-            yield from _entries(text)
-            yield b"[]"
-        elif first == b"{":
+        if first == "[":
+            yield from (text.value() for _ in text.members("[", "]"))
+            yield []
+        elif first == "{":
             yield from _object(text)
         else:
             yield text.value()
 
 
-def _entries(text: _Text) -> Iterator[bytes]:
-    for _ in text.members(b"[", b"]"):
-        yield text.value()
-
-
-def _object(text: _Text) -> Iterator[bytes]:
-    fields = []
-    for _ in text.members(b"{", b"}"):
+def _object(text: _Text) -> Iterator[Any]:
+    built: dict[str, Any] = {}
+    for _ in text.members("{", "}"):
+        if text.peek() != '"':
+            text.expect('"')
         key = text.value()
-        text.expect(b":")
-        if key == b'"items"' and text.peek() == b"[":
-            yield from _entries(text)
-            fields.append(key + b":[]")
+        text.expect(":")
+        if key == "items" and text.peek() == "[":
+            yield from (text.value() for _ in text.members("[", "]"))
+            built[key] = []
         else:
-            fields.append(key + b":" + text.value())
-    yield b"{%b}" % b",".join(fields)
+            built[key] = text.value()
+    yield built
 
 
 class _Text:
     """A window that moves along a file."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[str]) -> None:
         self._file = file
-        self._window = b""
+        self._window = ""
         self._at = 0
-        self._before = 0
+        self._first_line = 1
 
-    def peek(self) -> bytes:
+    def peek(self) -> str:
         """Moves to the next character that is not white space. Returns none at the end."""
         while not (found := _TOKEN.search(self._window, self._at)):
             self._at = len(self._window)
             if not self._read_on():
-                return b""
+                return ""
         self._at = found.start()
         return found[0]
 
-    def expect(self, token: bytes) -> None:
+    def expect(self, token: str) -> None:
         if (found := self.peek()) != token:
-            cause = f"expected {token.decode()!r}" if found else "it ends too soon"
-            raise msgspec.DecodeError(f"{cause} (byte {self._before + self._at})")
+            raise self._error(f"expecting {token!r}" if found else "it ends too soon", self._at)
         self._at += 1
 
-    def members(self, opening: bytes, closing: bytes) -> Iterator[None]:
+    def members(self, opening: str, closing: str) -> Iterator[None]:
         """Stops at each member of an array or an object, for the caller to read."""
         self.expect(opening)
         if self.peek() != closing:
             yield
-            while self.peek() == b",":
+            while self.peek() == ",":
                 self._at += 1
                 yield
         self.expect(closing)
 
-    def value(self) -> bytes:
+    def value(self) -> Any:
         self.peek()
-        while (length := self._length()) is None:
-            if len(self._window) - self._at > _LARGEST_OBJECT:
-                raise ValueError(f"holds an object of more than {_LARGEST_OBJECT >> 20} MiB")
-            if not self._read_on():
-                length = len(_skip(self._window))
-                break
-        self._at += length
-        return self._window[self._at - length : self._at].rstrip()
-
-    def _length(self) -> int | None:
-        """Returns the length of the next value, or None if it may go on past the window."""
-        try:
-            _skip(memoryview(self._window)[self._at :])
-        except msgspec.DecodeError as error:
-            if end := _TRAILING.search(str(error)):
-                return int(end[1]) - 1
-            # A number that is cut short is malformed too, so only an error well inside counts.
-            place = _PLACE.search(str(error))
-            if place and self._at + int(place[0]) < len(self._window) - 16:
-                absolute = str(self._before + self._at + int(place[0]))
-                raise msgspec.DecodeError(_PLACE.sub(absolute, str(error))) from None
-        return None
+        while True:
+            try:
+                value, end = _decode(self._window, self._at)
+            except json.JSONDecodeError as error:
+                # It may only have been cut short by the window's end.
+                if not self._read_on():
+                    raise self._error(error.msg, error.pos) from None
+            else:
+                # So may a number, even if it parses: "1e+5" does as "1".
+                if end < len(self._window) - 2 or not self._read_on():
+                    self._at = end
+                    return value
 
     def _read_on(self) -> bool:
-        rest = self._window[self._at :]
-        more = self._file.read(max(_CHUNK, len(rest)))
-        self._window, self._before, self._at = rest + more, self._before + self._at, 0
+        """Returns False, and moves nothing, at the file's end or the limit of an object's size."""
+        left = len(self._window) - self._at
+        more = self._file.read(min(max(_CHUNK, left), _LARGEST_OBJECT - left))
+        if more:
+            self._first_line += self._window.count("\n", 0, self._at)
+            self._window, self._at = self._window[self._at :] + more, 0
         return bool(more)
+
+    def _error(self, problem: str, at: int) -> Malformed:
+        line = self._first_line + self._window.count("\n", 0, at)
+        if len(self._window) - self._at >= _LARGEST_OBJECT:
+            problem += f", or an object takes more than {_LARGEST_OBJECT >> 20} MiB"
+        return Malformed(f"not valid JSON at line {line}: {problem}")

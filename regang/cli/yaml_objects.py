@@ -1,5 +1,6 @@
 """Reads YAML one object at a time, since PyYAML's own loader builds a whole List at once.
 
+libyaml does the parsing. This only joins its events, at several times the speed of PyYAML's loader.
 Scalars stay text, for the pod's schema to convert, so a bare time or version keeps its spelling.
 """
 

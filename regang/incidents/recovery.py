@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from regang.api.gang import Phase
 from regang.api.incident import Failure, Recovery
 from regang.argo import node_names
-from regang.argo.workflow import ENDED_BADLY, UNFINISHED, NodeStatus, Workflow
+from regang.argo.workflow import ENDED_BADLY
 from regang.groups.membership import GangKey
 from regang.incidents.runs import Run, epoch_or_zero
+from regang.incidents.steps import Steps
 
 OPEN = (Recovery.WAITING, Recovery.RESTARTED)
 # The longest that a Job waits before it replaces a failed pod.
@@ -88,9 +89,9 @@ class Aftermath:
             return not _any_live(self._retries)
         return failure.recovery == Recovery.WAITING
 
-    def from_workflow(self, failure: Failure, workflow: Workflow | None) -> Failure:
+    def from_workflow(self, failure: Failure, steps: Steps | None) -> Failure:
         """Adds what the Workflow shows. None means that it is gone."""
-        last = _last_attempt(workflow, failure.step) if workflow else None
+        last = steps.last_attempt(failure.step) if steps else None
         is_later = last is not None and node_names.attempts(last.name) > self._attempts
         if last and last.phase == "Succeeded" and not self._retries:
             # The retry's pods came and went unseen.
@@ -102,8 +103,8 @@ class Aftermath:
         if failure.recovery == Recovery.RESTARTED:
             has_failed = last and last.phase in ENDED_BADLY
             return replace(failure, recovery=Recovery.FAILED_AGAIN) if has_failed else failure
-        goes_on = workflow and not workflow.completed
-        if workflow and goes_on and (_any_live(self._runs) or _may_retry(workflow, failure.step)):
+        goes_on = steps and not steps.completed
+        if steps and goes_on and (_any_live(self._runs) or steps.may_retry(failure.step)):
             return failure
         return self._given_up(failure, was_retried=is_later)
 
@@ -183,19 +184,3 @@ def _any_live(runs: Collection[Run]) -> bool:
 
 def _order(failure: Failure) -> tuple[datetime, tuple[int, ...], int]:
     return failure.failed_at, node_names.attempts(failure.step), failure.attempt
-
-
-def _last_attempt(workflow: Workflow, step: str) -> NodeStatus | None:
-    position = node_names.position(step)
-    leaves = (node for node in workflow.status.nodes.values() if node.type in ("Pod", "Plugin"))
-    same = (node for node in leaves if node_names.position(node.name) == position)
-    return max(same, key=lambda node: node_names.attempts(node.name), default=None)
-
-
-def _may_retry(workflow: Workflow, step: str) -> bool:
-    """Returns whether Argo has yet to end the attempt, or a Retry node around it."""
-    nodes = workflow.status.nodes
-    if step not in nodes or nodes[step].phase in UNFINISHED:
-        return True
-    around = (nodes.get(name) for name in node_names.prefixes(step))
-    return any(node and node.type == "Retry" and node.phase in UNFINISHED for node in around)

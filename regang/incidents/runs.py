@@ -68,7 +68,8 @@ def read(
     if gang and (asked_by := node_names.StepId.of(gang)):
         step = asked_by.node_name
     # Its other times are by its node's clock, which may be behind the API server's.
-    created = min(map(epoch, filter(None, (meta.creation_timestamp, pod.status.start_time))))
+    stamps = filter(None, (meta.creation_timestamp, pod.status.start_time))
+    created = min(map(epoch, stamps), default=0)
     ended = _ended(pod, created) if held.has_ended(pod) else gone_at
     failed = None
     # The kubelet of a silent node never confirms the end of a pod that was evicted from it.

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -11,6 +11,7 @@ from regang.api import names
 from regang.groups import causes
 from regang.groups.membership import GangKey
 from regang.incidents.runs import Run
+from regang.kube.pods import Pod
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,15 @@ class Setback:
     def stopped(self) -> list[Run]:
         """Returns the pods whose work it stopped."""
         return self.failed + self.others if self.whole else self.failed
+
+    @property
+    def members(self) -> int:
+        return len(self.stopped) + self.unseen
+
+    def gpus(self, of_pod: Callable[[Pod], int]) -> int:
+        """Adds up the members' GPUs. One that is unseen counts as much as the largest."""
+        counts = [of_pod(run.pod) for run in self.stopped]
+        return sum(counts) + self.unseen * max(counts)
 
 
 def find(runs: Iterable[Run]) -> Iterator[Setback]:

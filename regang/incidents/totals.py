@@ -130,14 +130,14 @@ def totals(found: Sequence[Loss], since: float, now: float) -> Totals:
 def by_node(found: Sequence[Loss]) -> list[NodeShare]:
     """Adds up each machine's failures. A node's name may pass to another machine."""
     machine = attrgetter("incident.spec.node.name", "incident.spec.node.provider_id")
-    nodes = [_node_share(group) for (name, _), group in _grouped(found, machine).items() if name]
+    nodes = [_node_share(group) for (name, _), group in grouped(found, machine).items() if name]
     return sorted(nodes, key=_costliest_first)
 
 
 def over_time(found: Sequence[Loss], since: float, now: float, step: int) -> list[Period]:
     """Adds up each `step` seconds, empty ones too. The periods begin at multiples of `step`."""
     first, last = int(since // step), int(now // step)
-    groups = _grouped(found, lambda loss: min(int(loss.at // step), last))
+    groups = grouped(found, lambda loss: min(int(loss.at // step), last))
     return [
         _added(Period, groups.get(index, ()), start=timestamp(index * step))
         for index in range(first, last + 1)
@@ -167,7 +167,8 @@ def _rounded(hours: Iterable[float]) -> float:
     return round(math.fsum(hours), 4)
 
 
-def _grouped[K: Hashable](found: Iterable[Loss], key: Callable[[Loss], K]) -> dict[K, list[Loss]]:
+def grouped[T, K: Hashable](found: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Sorts losses into lists by their key, and keeps their order."""
     groups = defaultdict(list)
     for loss in found:
         groups[key(loss)].append(loss)
@@ -175,7 +176,7 @@ def _grouped[K: Hashable](found: Iterable[Loss], key: Callable[[Loss], K]) -> di
 
 
 def _shares(found: Sequence[Loss], key: Callable[[Loss], str]) -> list[Share]:
-    shares = (_added(Share, group, name=name) for name, group in _grouped(found, key).items())
+    shares = (_added(Share, group, name=name) for name, group in grouped(found, key).items())
     return sorted(shares, key=_costliest_first)
 
 

@@ -41,7 +41,7 @@ class Replica(Process):
             return self._http.get("/readyz").is_success
         return False
 
-    def metric(self, name: str, **labels: str) -> float:
+    def metric(self, name: str, /, **labels: str) -> float:
         """The sum of the samples of that name which carry these labels."""
         families = text_string_to_metric_families(self._http.get("/metrics").text)
         samples = (sample for family in families for sample in family.samples)

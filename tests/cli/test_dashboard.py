@@ -257,10 +257,9 @@ def test_the_filter_and_the_themes(page):
             page.fill("#filter", text)
             expect(lit).to_have_count(count)
             expect(page.locator("#troubled li")).to_have_count(count)
-        page.fill("#filter", "workflow:job-1 -quarantined -node:gpu-5")
+        page.fill("#filter", "workflow:job-1 -node:gpu-7")
         page.reload()
-        expect(page.locator("#pods b")).to_contain_text(["team/run-4"])
-        expect(page.locator("#pods")).not_to_contain_text("run-5")
+        expect(page.locator("#pods b")).to_have_text(["team/run-6"])
         expect(page.locator("#verdicts")).to_have_text("Nothing matches the filter.")
 
         expect(page.locator("body")).to_have_css("background-color", "rgb(243, 245, 248)")

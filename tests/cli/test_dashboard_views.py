@@ -6,9 +6,9 @@ import pytest
 from regang.api import names
 from regang.api.incident import Recovery
 from regang.argo.workflow import Workflow
-from regang.cli.views.retries import RetryIndex
 from regang.cli.web.board import Board, Choice
 from regang.cli.web.query import Query, facts
+from regang.incidents.steps import Steps
 from regang.kube.meta import timestamp
 from tests.builders import REJECTED, pod
 from tests.incidents.records import START, failure, incident
@@ -70,10 +70,9 @@ def test_a_gang_that_runs_again_under_its_name_fails_again():
 
 
 def test_an_incident_takes_the_place_of_its_pod_and_not_of_a_later_one():
-    recorded = [incident(failure(10, pod="fit"))]
-    assert listed([failed("fit", START, START + 10, status=REJECTED)], recorded) == [
-        ("fit", 1, "gpu-xid")
-    ]
+    rejected = failed("fit", START, START + 10, status=REJECTED)
+    recorded = [incident(failure(10, pod="fit", id=rejected.metadata.uid))]
+    assert listed([rejected], recorded) == [("fit", 1, "gpu-ecc-error")]
     assert len(listed([failed("fit", START + 20, START + 30)], recorded)) == 2
 
 
@@ -95,4 +94,4 @@ def test_what_became_of_a_failed_step(nodes, recovery):
         for name, phase in nodes.items()
     }
     workflow = msgspec.convert({"status": {"nodes": stored}}, Workflow)
-    assert RetryIndex(workflow).after("wf(0)", timestamp(START)) == recovery
+    assert Steps(workflow).recovery("wf(0)", timestamp(START)) == recovery

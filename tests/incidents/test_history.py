@@ -92,7 +92,6 @@ def test_every_format_and_the_metrics_tell_the_same(w, week):
     assert float(total["idleGpuHours"]) == report["idleGpuHours"]
     assert [r["name"] for r in rows if r["by"] == "node"] == [n["name"] for n in report["nodes"]]
     table = run("report", "-A", on=w).stdout
-    print(table, run("report", "-n", w.namespace, "--since", "4d", on=w).stdout)
     assert f"{report['idleGpuHours']:,.1f} GPU-hours idle in recovery" in table
     assert "REPEAT-OFFENDER" in table and "aws:///i-gpu-" in table
     replica = leader(w)

@@ -1,6 +1,5 @@
 """Lists the attempts at a workflow's steps: where each ran, why it failed, and what came next."""
 
-import functools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ from regang.argo.workflow import ENDED_BADLY, UNFINISHED, NodeStatus, Workflow
 from regang.cli.views import gangs, silence
 from regang.cli.views.recorded import Recorded
 from regang.cli.views.verdicts import Shown, View
+from regang.incidents.steps import Steps
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
 
@@ -76,6 +76,7 @@ class Story:
         workflow.status.unpack(_MAX_NODES_BYTES)
         if workflow.status.unpack_error:
             raise ValueError(workflow.status.unpack_error)
+        self._progress = Steps(workflow)
         nodes = {node.id: node for node in workflow.status.nodes.values()}
         self._steps = nodes or {key: _step_of(key, pod) for key, pod in self._pods.items()}
         self._named = {step.name: step for step in self._steps.values()}
@@ -189,19 +190,12 @@ class Story:
         """Returns the words to add for an attempt that was retried as an unclear failure."""
         if unclear_retries.outcome_in(step.message) != Outcome.UNCLEAR_RETRIED:
             return ""
-        last = self._last_attempts[node_names.position(step.name)]
+        last = self._progress.last_attempt(step.name) or step
         if last.phase == "Succeeded":
             return "; the step then succeeded, so the failure did not follow the job"
         if unclear_retries.outcome_in(last.message) == Outcome.UNCLEAR_CAME_BACK:
             return "; the failure came back, so it follows the job"
         return ""
-
-    @functools.cached_property
-    def _last_attempts(self) -> dict[str, NodeStatus]:
-        """The last attempt at each step, by the step's position."""
-        leaves = (step for step in self._steps.values() if step.type in ("Pod", "Plugin"))
-        in_order = sorted(leaves, key=lambda step: node_names.attempts(step.name))
-        return {node_names.position(step.name): step for step in in_order}
 
     def _why_not(
         self, step: NodeStatus, verdict: Shown | None, pod: Pod | None, ended: list[NodeStatus]

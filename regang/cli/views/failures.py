@@ -47,7 +47,7 @@ def of_loss(loss: Loss) -> FailureView:
         node=spec.node.name,
         cause=spec.cause,
         rule=spec.rule,
-        summary=spec.summary,
+        summary=spec.summary_of(failure),
         recovery=failure.recovery,
         seconds_to_recover=loss.seconds_to_recover,
         idle_gpu_hours=loss.idle_gpu_hours,

@@ -1,18 +1,16 @@
 """Adds up what the infrastructure's failures cost."""
 
-import math
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable
 
 import msgspec
 
 from regang.api import names
-from regang.api.incident import Failure
 from regang.cli.views import gpus
 from regang.cli.views.verdicts import Shown, Unreadable, View
-from regang.incidents import runs, totals
-from regang.kube.meta import Key, epoch, timestamp
+from regang.incidents import totals
+from regang.kube.meta import epoch, timestamp
 from regang.kube.pods import Pod
 from regang.verdict import failed_at, log_containers
 
@@ -131,29 +129,8 @@ def of_record(recorded: totals.Loss) -> Loss:
     )
 
 
-def unrecorded(pods: Iterable[Pod], recorded: Iterable[totals.Loss]) -> Iterator[Pod]:
-    """Yields the pods whose cost no Incident includes."""
-    steps: dict[Key, list[Failure]] = defaultdict(list)
-    for each in recorded:
-        steps[each.incident.metadata.namespace, each.failure.step_key].append(each.failure)
-    for pod in pods:
-        failures = steps.get((pod.metadata.namespace, runs.step_key(pod)), ())
-        if not any(_includes(failure, pod) for failure in failures):
-            yield pod
-
-
-def _includes(failure: Failure, pod: Pod) -> bool:
-    if failure.id == pod.metadata.uid or failure.members == 1:
-        return failure.id == pod.metadata.uid
-    run = runs.read(pod, gone_at=None, gang=None, status=None)
-    return run.created <= failure.failed_at.timestamp() <= (run.ended or math.inf)
-
-
 def _grouped(losses: list[Loss], key: Callable[[Loss], str]) -> list[tuple[str, list[Loss]]]:
-    groups = defaultdict(list)
-    for loss in losses:
-        groups[key(loss)].append(loss)
-    return sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
+    return sorted(totals.grouped(losses, key).items(), key=lambda group: (-len(group[1]), group[0]))
 
 
 def _rule_counts(losses: list[Loss]) -> dict[str, int]:

@@ -26,10 +26,7 @@ class Recorded(NamedTuple):
 
     @property
     def verdict(self) -> Shown:
-        spec = self.spec
-        # A folded Incident's summary is that of its first failure.
-        is_first = self.failure is spec.failures[0]
-        summary = spec.summary if is_first else f"the pod failed on node {spec.node.name}"
+        spec, summary = self.spec, self.spec.summary_of(self.failure)
         if spec.cause == "unclear":
             return Shown("user", spec.rule, False, summary, unclear=True)
         return Shown("infrastructure", spec.rule, spec.evidence != "none", summary)

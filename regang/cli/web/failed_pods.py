@@ -1,18 +1,20 @@
-"""Turns failed pods into the dashboard's failures: one for a lone pod, and one for a whole gang."""
+"""Lists the failures that pods tell of, grouped as the controller groups them for an Incident."""
 
+import dataclasses
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from regang.api import names
 from regang.api.gang import Cause
 from regang.api.stored_gang import StoredGang
-from regang.argo import node_names
 from regang.cli.views import gpus, verdicts
 from regang.cli.views.failures import FailureView
 from regang.cli.views.verdicts import Shown
 from regang.groups import causes, membership
-from regang.kube.meta import timestamp
+from regang.incidents import runs, setbacks
+from regang.incidents.runs import Run
+from regang.kube.meta import Key, timestamp
 from regang.kube.pods import Pod
 from regang.verdict import failed_at
 from regang.verdict.rules.endings import STOPPED_WITH_GANG
@@ -22,6 +24,8 @@ _MAX_DELETED = 10_000
 
 
 class _Failed(NamedTuple):
+    """A failed pod, with its verdict and the time of its failure."""
+
     pod: Pod
     verdict: Shown
     at: float
@@ -31,133 +35,138 @@ class Seen(NamedTuple):
     """A failure that was put together from pods."""
 
     view: FailureView
-    created_at: str
-    """When its first pod was created."""
-    names: frozenset[str]
-    """Its pods and its step, by any of which an Incident may know it."""
+    first: Pod
+    """The pod that failed first."""
 
 
 class FailedPods:
-    """Remembers the pods that it has seen fail."""
+    """Remembers the pods that it has seen fail, by the step or gang."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._groups: dict[Hashable, dict[str, _Failed]] = defaultdict(dict)
-        self._seen: dict[Hashable, list[Seen]] = {}
-        self._deleted: deque[tuple[Hashable, str]] = deque()
+        self._failed: dict[Key, dict[str, _Failed]] = defaultdict(dict)
+        self._at_work: dict[Key, dict[str, Pod]] = defaultdict(dict)
+        self._seen: dict[Key, list[Seen]] = {}
+        self._deleted: deque[tuple[Key, str]] = deque()
         self._gangs: dict[str, StoredGang] = {}
+        self._with_failures: dict[str, Key] = {}
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> bool:
         """Returns whether a failure has come or changed."""
-        if old and not new and old.metadata.uid in self._groups.get(key := _group_of(old), ()):
-            self._deleted.append((key, old.metadata.uid))
-            return len(self._deleted) > _MAX_DELETED and self._forget(*self._deleted.popleft())
-        if not new or new.status.phase != "Failed":
-            return False
+        pod = new or old or Pod()
+        has_failed = pod.status.phase == "Failed"
         # Argo's agent is no step. It ends as Failed whenever its workflow ends.
-        if new.metadata.labels.get(names.ARGO_COMPONENT) == "agent":
+        is_agent = pod.metadata.labels.get(names.ARGO_COMPONENT) == "agent"
+        if is_agent or not (has_failed or membership.gang_key(pod)):
             return False
-        key, now = _group_of(new), self._clock()
-        known = self._groups.get(key, {}).get(new.metadata.uid)
-        # A pod that had already failed keeps its verdict when it is deleted.
-        kept = known.verdict if known and new.metadata.deletion_timestamp else None
-        verdict = verdicts.recorded(new) or kept or verdicts.judged(new, now)
-        if verdict is None:
+        step, uid = (pod.metadata.namespace, runs.step_key(pod)), pod.metadata.uid
+        if new and not has_failed:
+            self._at_work[step][uid] = new
             return False
-        at = known.at if known else min(failed_at(new) or now, now)
-        self._groups[key][new.metadata.uid] = _Failed(new, verdict, at)
-        self._seen.pop(key, None)
-        return True
+        _discard(self._at_work, step, uid)
+        if new:
+            return self._on_failed(step, new)
+        if uid in self._failed.get(step, ()):
+            self._deleted.append((step, uid))
+        return len(self._deleted) > _MAX_DELETED and self._forget(*self._deleted.popleft())
 
-    def on_gang(self, old: StoredGang | None, new: StoredGang | None) -> bool:
+    def on_gang(self, old: StoredGang | None, new: StoredGang | None) -> None:
         uid = (new or old or StoredGang()).metadata.uid
+        step = self._with_failures.get(uid)
         if new:
             self._gangs[uid] = new
-        elif uid not in self._groups:
+        elif step is None:
             self._gangs.pop(uid, None)
-        return self._seen.pop(uid, None) is not None or uid in self._groups
+        if step:
+            self._seen.pop(step, None)
 
     def seen(self) -> Iterator[Seen]:
-        for key, group in self._groups.items():
-            if key not in self._seen:
-                gang = self._gangs.get(key) if isinstance(key, str) else None
-                found = (_describe(each, gang) for each in _attempts(list(group.values())))
-                self._seen[key] = [each for each in found if each]
-            yield from self._seen[key]
+        for step in self._failed:
+            if step not in self._seen:
+                found = setbacks.find(self._runs(step))
+                described = (_describe(each, self._failed[step]) for each in found)
+                self._seen[step] = [each for each in described if each]
+            yield from self._seen[step]
 
-    def _forget(self, key: Hashable, uid: str) -> bool:
-        del self._groups[key][uid]
-        self._seen.pop(key, None)
-        if not self._groups[key]:
-            del self._groups[key]
-            if isinstance(key, str):
-                self._gangs.pop(key, None)
+    def _on_failed(self, step: Key, pod: Pod) -> bool:
+        known, now = self._failed.get(step, {}).get(pod.metadata.uid), self._clock()
+        # A pod that had already failed keeps its verdict when it is deleted.
+        kept = known.verdict if known and pod.metadata.deletion_timestamp else None
+        verdict = verdicts.recorded(pod) or kept or verdicts.judged(pod, now)
+        if verdict is None:
+            return False
+        at = known.at if known else min(failed_at(pod) or now, now)
+        self._failed[step][pod.metadata.uid] = _Failed(pod, verdict, at)
+        if owner := pod.owner("Gang"):
+            self._with_failures[owner.uid] = step
+        self._seen.pop(step, None)
+        return True
+
+    def _runs(self, step: Key) -> Iterator[Run]:
+        yield from map(self._run, self._at_work.get(step, {}).values())
+        # An Incident needs a node, but a pod that never got one has failed too.
+        for each in self._failed[step].values():
+            yield dataclasses.replace(self._run(each.pod), failed=each.at)
+
+    def _run(self, pod: Pod) -> Run:
+        gang = self._gangs.get(owner.uid) if (owner := pod.owner("Gang")) else None
+        return runs.read(pod, gone_at=None, gang=gang, status=gang.read_status() if gang else None)
+
+    def _forget(self, step: Key, uid: str) -> bool:
+        owner = self._failed[step][uid].pod.owner("Gang")
+        _discard(self._failed, step, uid)
+        self._seen.pop(step, None)
+        left = (each.pod.owner("Gang") for each in self._failed.get(step, {}).values())
+        if owner and owner not in left:
+            self._gangs.pop(owner.uid, None)
+            self._with_failures.pop(owner.uid, None)
         return True
 
 
-def _group_of(pod: Pod) -> Hashable:
-    return owner.uid if (owner := pod.owner("Gang")) else membership.scheduling_key(pod)
+def _discard[T](by_step: dict[Key, dict[str, T]], step: Key, uid: str) -> None:
+    if by_step.get(step, {}).pop(uid, None) and not by_step[step]:
+        del by_step[step]
 
 
-def _attempts(failed: Sequence[_Failed]) -> list[list[_Failed]]:
-    """Splits the pods of one name's gang, which `argo retry` or a Job may have run again."""
-    runs: list[list[_Failed]] = []
-    ended = ""
-    for each in sorted(failed, key=_created_at):
-        if not runs or (_created_at(each) > ended and not _was_stopped(each)):
-            runs.append([])
-        runs[-1].append(each)
-        ended = max(ended, timestamp(each.at))
-    return runs
-
-
-def _created_at(failed: _Failed) -> str:
-    return failed.pod.metadata.creation_timestamp or ""
-
-
-def _was_stopped(failed: _Failed) -> bool:
-    return failed.verdict.rule == STOPPED_WITH_GANG or causes.is_stopped(failed.pod)
-
-
-def _describe(failed: Sequence[_Failed], gang: StoredGang | None) -> Seen | None:
+def _describe(setback: setbacks.Setback, failed: dict[str, _Failed]) -> Seen | None:
     """Returns None for members that were only stopped, as they are when their gang succeeds."""
-    pod = failed[0].pod
-    key = membership.gang_key(pod)
-    cause = _first_cause(failed, gang) if key else _as_cause(failed[0])
+    own = [failed[run.uid] for run in setback.failed]
+    cause = _first_cause(setback, own) if setback.failed[0].gang else _as_cause(own[0])
     if cause is None:
         return None
-    by_name = {each.pod.metadata.name: each.pod for each in failed}
-    step_id = node_names.StepId.of(gang) if gang else None
-    own_step = key.attempt if key else pod.metadata.annotations.get(names.ARGO_NODE_NAME, "")
-    step = step_id.node_name if step_id else own_step
+    named = next((run for run in setback.stopped if run.pod.metadata.name == cause.pod), None)
+    run = named or setback.failed[0]
     blamed = "infrastructure" if cause.infrastructure else "user"
     view = FailureView(
-        id=pod.metadata.uid,
+        id=run.uid,
         at=timestamp(cause.at),
-        namespace=pod.metadata.namespace,
-        workflow=pod.metadata.labels.get(names.ARGO_WORKFLOW, ""),
-        step=step,
-        attempt=sum(node_names.attempts(step)),
-        gang=membership.display_name(pod) if key else "",
+        namespace=run.pod.metadata.namespace,
+        workflow=run.pod.metadata.labels.get(names.ARGO_WORKFLOW, ""),
+        step=run.step,
+        attempt=sum(run.attempts),
+        gang=run.gang.name if run.gang else "",
         pod=cause.pod,
-        members=len(by_name.keys() | {cause.pod} - {""}),
-        gpus=sum(map(gpus.of_pod, by_name.values())),
-        node=by_name[cause.pod].spec.node_name if cause.pod in by_name else "",
+        members=setback.members,
+        gpus=setback.gpus(gpus.of_pod),
+        node=named.pod.spec.node_name if named else "",
         cause="unclear" if cause.unclear else blamed,
         rule=cause.rule,
         summary=cause.message,
     )
-    return Seen(view, _created_at(failed[0]), frozenset({*by_name, cause.pod, step} - {""}))
+    return Seen(view, run.pod)
 
 
-def _first_cause(failed: Sequence[_Failed], gang: StoredGang | None) -> Cause | None:
+def _first_cause(setback: setbacks.Setback, failed: list[_Failed]) -> Cause | None:
     """Returns the controller's decision. Until there is one, it picks by the same rules."""
-    pods = [each.pod for each in failed]
-    stored = (
-        gang.read_status().cause if gang else next(filter(None, map(causes.decided, pods)), None)
-    )
+    pods, status = [each.pod for each in failed], setback.failed[0].status
+    of_gang = status.cause if status and setback.whole else None
+    stored = of_gang or next(filter(None, map(causes.decided, pods)), None)
     own = (causes.MemberFailure(_as_cause(each)) for each in failed if not _was_stopped(each))
     return stored or causes.first(own, causes.provisional(pods))
+
+
+def _was_stopped(failed: _Failed) -> bool:
+    return failed.verdict.rule == STOPPED_WITH_GANG or causes.is_stopped(failed.pod)
 
 
 def _as_cause(failed: _Failed) -> Cause:

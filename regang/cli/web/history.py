@@ -8,14 +8,15 @@ from typing import Literal
 
 import msgspec
 
-from regang.api.incident import Failure, Incident
+from regang.api.incident import Incident
 from regang.cli.views import failures
 from regang.cli.views.failures import FailureView
 from regang.cli.views.verdicts import View
-from regang.cli.web.failed_pods import FailedPods, Seen
+from regang.cli.web.failed_pods import FailedPods
 from regang.cli.web.fleet import Listed
 from regang.cli.web.query import Query, facts
 from regang.incidents import totals
+from regang.incidents.counted import CountedPods
 from regang.kube.meta import Key, timestamp
 
 Period = Literal["24h", "7d", "30d"]
@@ -43,7 +44,7 @@ class History:
         self._incidents: dict[Key, Incident] = {}
         self._losses: list[totals.Loss] | None = None
         self._summed_at = 0.0
-        self._recorded: dict[Key, float] = {}
+        self._counted = CountedPods(())
         self._facts: dict[Key, dict[str, str]] = {}
 
     def on_incident(self, old: Incident | None, new: Incident | None) -> None:
@@ -74,19 +75,11 @@ class History:
     def _all_losses(self, now: float) -> list[totals.Loss]:
         if self._losses is None or now - self._summed_at > _SUM_EVERY:
             self._losses, self._summed_at = totals.losses(self._incidents.values(), 0, now), now
-            self._recorded = {
-                (loss.incident.metadata.namespace, name): loss.at
-                for loss in self._losses
-                for name in _names(loss.failure)
-            }
+            self._counted = CountedPods(self._incidents.values())
         return self._losses
 
     def _unrecorded(self) -> Iterator[FailureView]:
-        return (seen.view for seen in self.pods.seen() if not self._is_recorded(seen))
-
-    def _is_recorded(self, seen: Seen) -> bool:
-        times = (self._recorded.get((seen.view.namespace, name)) for name in seen.names)
-        return any(at and timestamp(at) >= seen.created_at for at in times)
+        return (seen.view for seen in self.pods.seen() if seen.first not in self._counted)
 
     def _facts_of(self, loss: totals.Loss) -> str:
         known = self._facts.setdefault(loss.incident.key, {})
@@ -94,10 +87,6 @@ class History:
             product = facts(product=loss.incident.spec.node.gpu_product)
             found = known[loss.failure.id] = _facts(failures.of_loss(loss)) + product
         return found
-
-
-def _names(failure: Failure) -> tuple[str, str]:
-    return failure.pod, failure.step
 
 
 def _facts(view: FailureView) -> str:

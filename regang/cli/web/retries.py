@@ -14,7 +14,7 @@ import msgspec
 from regang.api import resources
 from regang.api.incident import Recovery
 from regang.argo.workflow import Workflow
-from regang.cli.views.retries import RetryIndex
+from regang.incidents.steps import Steps
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
 from regang.kube.meta import Key
@@ -34,7 +34,7 @@ class _Wanted:
     asked_at: float
     due_at: float = 0
     version: str = ""
-    index: RetryIndex | None = None
+    steps: Steps | None = None
 
 
 class Retries:
@@ -47,7 +47,7 @@ class Retries:
     def of(self, workflow: Key, step: str, failed_at: str) -> Recovery | None:
         wanted = self._wanted.setdefault(workflow, _Wanted(0))
         wanted.asked_at = time.monotonic()
-        return wanted.index.after(step, failed_at) if wanted.index else None
+        return wanted.steps.recovery(step, failed_at) if wanted.steps else None
 
     async def run(self, client: Client) -> None:
         while True:
@@ -64,8 +64,8 @@ class Retries:
             workflow = await client.find(resources.WORKFLOWS.path(*key), Workflow)
             if workflow is None:
                 # What was final stays true. What was under way will never be known.
-                if wanted.index and not wanted.index.completed:
-                    wanted.index = None
+                if wanted.steps and not wanted.steps.completed:
+                    wanted.steps = None
                     self._changed()
                 return
             if not workflow.completed:
@@ -73,5 +73,5 @@ class Retries:
                 wanted.due_at = time.monotonic() + pause
             if workflow.metadata.resource_version != wanted.version:
                 wanted.version = workflow.metadata.resource_version
-                wanted.index = RetryIndex(workflow)
+                wanted.steps = Steps(workflow)
                 self._changed()

@@ -21,6 +21,7 @@ from regang.groups import silent_nodes
 from regang.incidents import runs, setbacks
 from regang.incidents.recovery import OPEN, Aftermath, merged
 from regang.incidents.runs import Run
+from regang.incidents.steps import Steps
 from regang.kube.cache import Cache
 from regang.kube.meta import Key, Owner
 from regang.kube.pods import Pod
@@ -58,7 +59,7 @@ class IncidentReconciler:
         self._enabled = False
         self._step_of: dict[str, Key] = {}
         self._judged: dict[Key, set[tuple[str, int, bool]]] = {}
-        self._workflows: TTLCache[str, Workflow | None] = TTLCache(16, _SOONEST / 2)
+        self._workflows: TTLCache[str, Steps | None] = TTLCache(16, _SOONEST / 2)
 
     async def run(self) -> None:
         store, caches = self._store, (self._gangs, self._store.cache)
@@ -178,8 +179,8 @@ class IncidentReconciler:
         (failure,) = spec.failures
         if not failure.workflow:
             return first.status is None
-        workflow = await self._workflow(namespace, failure, fresh=True)
-        return workflow is None or bool(workflow.metadata.deletion_timestamp or workflow.shutdown)
+        steps = await self._steps(namespace, failure, fresh=True)
+        return steps is None or steps.called_off
 
     def _add(self, step: Key, spec: IncidentSpec, setback: setbacks.Setback) -> None:
         (new,), known = spec.failures, self._store.failures(step)
@@ -206,9 +207,9 @@ class IncidentReconciler:
         at, may_change = failure.failed_at.timestamp(), failure.recovery == Recovery.WAITING
         if aftermath.needs_more_than_pods(failure) and now > at + _SOONEST:
             if failure.workflow:
-                workflow = await self._workflow(step[0], failure)
-                failure = aftermath.from_workflow(failure, workflow)
-                may_change = workflow is not None and not workflow.completed
+                steps = await self._steps(step[0], failure)
+                failure = aftermath.from_workflow(failure, steps)
+                may_change = steps is not None and not steps.completed
             else:
                 failure = aftermath.without_workflow(failure, now)
         if may_change and aftermath.needs_more_than_pods(failure):
@@ -219,9 +220,9 @@ class IncidentReconciler:
         age = self._context.clock() - since
         self._queue.add_after(step, min(max(age / 4, _SOONEST), _RAREST))
 
-    async def _workflow(
+    async def _steps(
         self, namespace: str, failure: Failure, *, fresh: bool = False
-    ) -> Workflow | None:
+    ) -> Steps | None:
         """Fetches a failure's Workflow. One read serves all the steps that failed together."""
         uid = failure.workflow_uid
         with contextlib.suppress(KeyError):
@@ -229,8 +230,8 @@ class IncidentReconciler:
                 return self._workflows[uid]
         path = resources.WORKFLOWS.path(namespace, failure.workflow)
         found = await self._leader.client.find(path, Workflow)
-        self._workflows[uid] = found = found if found and found.metadata.uid == uid else None
-        return found
+        self._workflows[uid] = steps = Steps(found) if found and found.metadata.uid == uid else None
+        return steps
 
 
 def _covers(known: Failure, new: Failure, setback: setbacks.Setback) -> bool:

@@ -98,9 +98,8 @@ class Findings:
     ) -> Failure:
         stopped, known = setback.stopped, run or setback.failed[0]
         starts = [each.started for each in stopped if each.started is not None]
-        needed = min(known.size or len(stopped), len(stopped) + setback.unseen)
+        needed = min(known.size or len(stopped), setback.members)
         has_run = len(starts) >= needed - setback.unseen > 0 and min(starts) <= at
-        counts = [gpus.of_pod(each.pod, self._context.dra) for each in stopped]
         is_spare = not setback.whole and not _is_replaced(known)
         return Failure(
             id=run.uid if run else rendezvous.digest(work.step_key, cause.pod, str(cause.at)),
@@ -111,8 +110,8 @@ class Findings:
             attempt=min(sum(known.attempts), 2**31 - 1),
             gang=known.gang.name[:MAX_NAME] if known.gang else "",
             pod=cause.pod[:MAX_NAME],
-            members=len(stopped) + setback.unseen,
-            gpus=min(sum(counts) + setback.unseen * max(counts), 2**31 - 1),
+            members=setback.members,
+            gpus=min(setback.gpus(lambda pod: gpus.of_pod(pod, self._context.dra)), 2**31 - 1),
             started_at=moment(min(at, sorted(starts)[:needed][-1])) if has_run else None,
             failed_at=moment(at),
             idle_until=moment(at) if is_spare else None,
