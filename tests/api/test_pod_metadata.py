@@ -11,6 +11,7 @@ NOT_ON_PODS = {
     "quota-claims",
     "rerun",
     "reruns",
+    "scheduler-names",
     "health",
     "id",
     "probe",

@@ -46,3 +46,25 @@ def test_a_key_added_while_it_is_worked_on_runs_again_but_never_twice_at_once():
         return trace
 
     assert asyncio.run(scenario()) == ["start", "end", "start", "end"]
+
+
+def test_it_stops_although_a_cancelled_reconcile_fails_in_its_clean_up():
+    async def scenario():
+        began = asyncio.Event()
+
+        async def reconcile(_key):
+            try:
+                began.set()
+                await asyncio.Event().wait()
+            finally:
+                raise ValueError("no longer the leader")
+
+        queue = WorkQueue("test", reconcile)
+        queue.add("key")
+        running = asyncio.create_task(queue.run(workers=2))
+        await began.wait()
+        running.cancel()
+        await asyncio.wait([running], timeout=30)
+        return running.cancelled()
+
+    assert asyncio.run(scenario())

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import socket
 import time
 import uuid
@@ -27,6 +28,7 @@ LEASE_SECONDS = 15
 _WRITE_FOR = 10.0
 _RENEW_EVERY = 2.0
 _POLL_EVERY = 0.5
+_STOPS_WITHIN = 20.0
 
 Lead = Callable[[Client, float], Awaitable[None]]
 """Runs the leader's loops, given a fenced client and the monotonic time of the election."""
@@ -91,7 +93,10 @@ class Election:
             over = True
             _LEADING.set(0)
             leading.cancel()
-            await asyncio.wait([leading])
+            if not (await asyncio.wait([leading], timeout=_STOPS_WITHIN))[0]:
+                # Such a replica would look healthy, and never lead again.
+                log.critical("the leader's loops do not stop; exiting")
+                os._exit(1)
 
     async def _claim(self) -> bool:
         began = time.monotonic()

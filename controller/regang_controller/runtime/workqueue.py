@@ -63,7 +63,10 @@ class WorkQueue[K: Hashable]:
         self.add(key)
 
     async def _work(self) -> None:
-        while True:
+        me = asyncio.current_task()
+        assert me is not None
+        # A reconcile whose clean-up fails raises that error in place of its cancellation.
+        while not me.cancelling():
             key = await self._ready.get()
             self._due.discard(key)
             self._active.add(key)
