@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from benchmarks.scheduler import bare_loop, footprint, latency, workloads
+from benchmarks.scheduler import bare_loop, footprint, latency, unused_dra, workloads
 from benchmarks.scheduler.arena import KUBE, REGANG
 from benchmarks.scheduler.throughput import Drain, drain
 from benchmarks.scheduler.workloads import BACKLOGS, Backlog
 
-_OTHERS = ("arrival", "planning", "memory", "idle")
+_OTHERS = ("arrival", "planning", "memory", "no-dra", "idle")
 _DEFAULT = ("1000x8", "5000x64")
 _Row = Sequence[str]
 
@@ -100,6 +100,10 @@ def _other_rows(name: str, runs: int) -> Iterator[_Row]:
     elif name == "memory":
         peaks = _medians([list(footprint.peak_memory().values()) for _ in range(runs)])
         yield "Peak memory, 5,000 nodes and 50,000 pods", *(f"{each:,.0f} MiB" for each in peaks)
+    elif name == "no-dra":
+        for about, cost in zip(("with", "without"), unused_dra.costs(), strict=True):
+            figures = f"{cost.microseconds:.1f} µs/pod, {cost.kibibytes:,.0f} KiB"
+            yield f"No DRA objects, {about} the device filter", figures, "-"
     else:
         writes, cpu = _medians([footprint.idle() for _ in range(runs)])
         yield "Idle, 2,000 gangs waiting", f"{writes:.0f} writes, {cpu:.1f}% of a core", "-"

@@ -23,10 +23,10 @@ REJECTED_IN_OUTAGE = "rejections while both replicas were down"
 _AMBUSHES = 20
 _AMBUSH_SECONDS = 15
 # Only a pod of higher priority can take room that is reserved.
-_RIVALS_CLASS = {
+_HIGHER_PRIORITY = {
     "apiVersion": "scheduling.k8s.io/v1",
     "kind": "PriorityClass",
-    "metadata": {"name": "rival"},
+    "metadata": {"name": "competing"},
     "value": 1,
     "preemptionPolicy": "Never",
 }
@@ -47,7 +47,7 @@ class ReplicaFaults:
         dice.shuffle(forms)
         self._crash_in = itertools.cycle([*forms, None])
         self._freeze_in = itertools.cycle(reversed(forms))
-        # The rival asks a device plugin for its GPUs.
+        # The competing pod asks a device plugin for its GPUs.
         self._race_in = itertools.cycle([form for form in forms if form in FORMS] or FORMS)
         self._stop_all = itertools.cycle([stage.regang.stop, stage.regang.kill])
         self._rejection_owed = False
@@ -126,14 +126,14 @@ class ReplicaFaults:
     def race(self) -> Steps:
         """kube-scheduler fills a node after regang has chosen it, and before its bind arrives."""
         form, before = next(self._race_in), self._ledger.counts[LOST_RACES]
-        self._stage.api.apply(_RIVALS_CLASS)
+        self._stage.api.apply(_HIGHER_PRIORITY)
         while self._ledger.counts[LOST_RACES] == before:
             yield from self._steady()
             node = yield from self._between_two_binds(form)
             live = self._call(lambda: list(self._ledger.live.values()))
             used = sum(gpus_of(pod) for pod in live if pod["spec"].get("nodeName") == node)
-            rival = self._stage.api.create(_rival(node, max(GPUS_PER_NODE - used, 1)))
-            name = rival["metadata"]["name"]
+            competing = self._stage.api.create(_competing_pod(node, max(GPUS_PER_NODE - used, 1)))
+            name = competing["metadata"]["name"]
             yield from pause(3, lambda n=name: "nodeName" in self._spec_of(n))
             self._answer_ambush(None)
             self._proxy.ambush = None
@@ -192,11 +192,16 @@ class ReplicaFaults:
             self.takeovers[cause + amid].append(took_over - since)
 
 
-def _rival(node: str, gpus: int) -> Object:
-    container = {"name": "main", "image": "rival", "resources": {"limits": {GPU: gpus}}}
+def _competing_pod(node: str, gpus: int) -> Object:
+    container = {"name": "main", "image": "competing", "resources": {"limits": {GPU: gpus}}}
     spec = {
         "containers": [container],
         "nodeSelector": {"kubernetes.io/hostname": node},
-        "priorityClassName": "rival",
+        "priorityClassName": "competing",
     }
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "rival-"}, "spec": spec}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"generateName": "competing-"},
+        "spec": spec,
+    }

@@ -12,11 +12,12 @@ from aiohttp import web
 from regang.api import resources
 from regang.api.incident import Incident
 from regang.api.stored_gang import StoredGang
-from regang.cli import installation, leader, terminal
+from regang.cli import claimed_gpus, installation, leader, terminal
 from regang.cli.target import Target, targeted
 from regang.cli.web.board import Board
 from regang.cli.web.freshness import Freshness
 from regang.cli.web.server import application
+from regang.dra_caches import DraCaches
 from regang.kube.cache import Cache
 from regang.kube.client import Client, ignore_status
 from regang.kube.nodes import Node
@@ -42,6 +43,7 @@ async def _serve(client: Client, cluster: str, port: int) -> None:
     await _touch(client, resources.PODS)
     with ignore_status(404):
         await _touch(client, resources.GANGS)
+    await claimed_gpus.warn_of_missing_rights(client)
     home = await installation.namespace(client)
     board = Board(cluster, home)
     nodes = Cache(client, resources.NODES.path(), Node)
@@ -49,6 +51,7 @@ async def _serve(client: Client, cluster: str, port: int) -> None:
     pods = Cache(client, resources.PODS.path(), Pod, params=unsuccessful)
     gangs = Cache(client, resources.GANGS.path(), StoredGang)
     incidents = Cache(client, resources.INCIDENTS.path(), Incident)
+    dra = DraCaches(client)
     freshness = Freshness(
         client,
         home,
@@ -66,11 +69,11 @@ async def _serve(client: Client, cluster: str, port: int) -> None:
         except OSError as error:
             cause = os.strerror(error.errno or 0)
             raise terminal.Failure(f"cannot listen on port {port}: {cause}") from error
-        stack.enter_context(nodes.subscribe(board.on_node))
-        stack.enter_context(pods.subscribe(board.on_pod))
+        feed = claimed_gpus.Feed(dra, board.on_pod, board.on_node)
+        stack.enter_context(feed.following(pods, nodes))
         stack.enter_context(gangs.subscribe(board.on_gang))
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
-        for cache in (nodes, pods, gangs, incidents):
+        for cache in (nodes, pods, gangs, incidents, dra):
             tasks.create_task(cache.run())
         tasks.create_task(board.retries.run(client))
         tasks.create_task(freshness.run())

@@ -170,6 +170,8 @@ def a_gang_loses_a_node_on_a_full_cluster_and_is_retried(w, form):
     # The pods that kube-scheduler has in its queue get neither the survivor's GPUs nor these.
     w.pods.end(other)
     assert was_retried(w, first) == {node_of(survivor), node_of(other)}
+    (incident,) = until(lambda: w.api.list("Incident"), "an Incident")
+    assert [each["gpus"] for each in incident["spec"]["failures"]] == [4]
     w.api.delete("Pod", grace=0)
     until(lambda: not w.api.list("ResourceClaim"), "the claims to go")
 

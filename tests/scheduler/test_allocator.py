@@ -4,6 +4,7 @@ import itertools
 import random
 import subprocess
 import sys
+from unittest.mock import MagicMock
 
 import msgspec
 import pytest
@@ -20,10 +21,12 @@ from regang_controller.scheduler.filters.devices.allocator import (
 )
 from regang_controller.scheduler.filters.devices.filter import DeviceFilter
 from regang_controller.scheduler.writers.evictor import PREEMPTED
+from regang_controller.webhooks.retry_pod import steer
 from tests.scheduler import device_kit as dk
 from tests.scheduler.fake_cluster import FakeCluster
 from tests.scheduler.kit import gang, pod
 from tests.scheduler.planner import parsed
+from tests.scheduler.random_devices import RESOURCE
 from tests.scheduler.test_cycle import no_faults  # noqa: F401 - a fixture
 from tests.scheduler.test_reserved_room import attempt, fail
 
@@ -277,6 +280,40 @@ def test_without_the_cel_library_a_selector_is_refused(without_cel):
     assert "cel-expr-python is not installed for Python" in cluster.reports["p"].message
 
 
+def asking_for_a_resource():
+    asking = pod("p", 0)
+    asking["spec"]["containers"][0]["resources"] = {"requests": {RESOURCE: "1"}}
+    return asking
+
+
+def test_without_the_cel_library_an_extended_resource_is_refused_too(without_cel):
+    cluster = with_devices(1)
+    put(cluster, dk.device_class(extendedResourceName=RESOURCE))
+
+    cluster.create([asking_for_a_resource()])
+
+    assert cluster.reports["p"].reason == "Unsupported"
+    assert "cel-expr-python is not installed for Python" in cluster.reports["p"].message
+
+
+@pytest.mark.parametrize(
+    ("installed", "scheduler"), [(True, "regang"), (False, "default-scheduler")]
+)
+@pytest.mark.parametrize("retry", [pod("p", 0, **dk.named("c")), asking_for_a_resource()])
+def test_only_with_the_cel_library_is_a_retry_steered(monkeypatch, retry, installed, scheduler):
+    monkeypatch.setattr(selectors, "available", lambda: installed)
+    kind = msgspec.convert(dk.device_class(extendedResourceName=RESOURCE), KINDS["DeviceClass"])
+    context = MagicMock()
+    context.dra.class_cache.items = {kind.key: kind}
+    context.failed_nodes.nodes_for.return_value = []
+    step = {"labels": {names.ARGO_WORKFLOW: "wf"}, "annotations": {names.ARGO_NODE_NAME: "wf(1)"}}
+    raw = {"metadata": step, "spec": retry["spec"] | {"schedulerName": "default-scheduler"}}
+
+    steer(context, raw, MagicMock(), leader_alive=True)
+
+    assert raw["spec"]["schedulerName"] == scheduler
+
+
 def test_a_cluster_without_claims_loads_no_cel_and_stores_nothing():
     program = """
 import sys
@@ -288,7 +325,7 @@ cluster.create(gang("train", [1, 1]) + gang("waits", [1, 1]))
 assert len(cluster.bound) == 2
 assert not any(name.startswith("cel_expr") for name in sys.modules)
 devices = cluster.cache.filters[1]
-parts = devices, devices.claims, devices.inventory, devices._rivals
+parts = devices, devices.claims, devices.inventory, devices._others
 assert not any(len(v) for p in parts for v in vars(p).values() if hasattr(v, "__len__"))
 """
     subprocess.run([sys.executable, "-c", program], check=True)

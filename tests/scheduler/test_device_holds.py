@@ -35,6 +35,7 @@ def refused(api, name):
 def test_held_devices_pass_from_a_leaving_pod_to_the_gang_and_stay_counted(tuned):
     api = tuned.api
     blocker, train = half_free(tuned)
+    assert tuned.regang.replicas[0].metric("regang_reserved_devices", resource=dk.DRIVER) == 2
     queued, claim = refused(api, "queued"), dk.claim_of(api, blocker[0])
 
     api.delete("Pod", "blocker")
@@ -50,17 +51,17 @@ def test_held_devices_pass_from_a_leaving_pod_to_the_gang_and_stay_counted(tuned
 def test_kube_scheduler_is_reminded_of_a_device_that_was_given_out_twice(tuned):
     api = tuned.api
     dk.add_nodes(tuned, 1, 1)
-    kit.create(api, [dk.template("one", dk.request(1)), dk.claim("rival", dk.request(1))])
+    kit.create(api, [dk.template("one", dk.request(1)), dk.claim("foreign", dk.request(1))])
     ours = kit.create(api, [kit.pod("ours", 0, **dk.from_template("one"))])
     kit.bound(api, ours)
 
-    dk.allocate(api, "rival", "n0", ["gpu-0"])
+    dk.allocate(api, "foreign", "n0", ["gpu-0"])
 
     kit.gone(api, ours)
     dk.until_allocated(api, ["n0/gpu-0"], names.NAMESPACE)
     later = refused(api, "later")
     kit.delete(api, later)
-    api.delete("ResourceClaim", "rival")
+    api.delete("ResourceClaim", "foreign")
     until(lambda: not api.list("ResourceClaim", names.NAMESPACE), "the reminder to go")
     until(lambda: not api.list("Job", names.NAMESPACE), "its Job to go")
 

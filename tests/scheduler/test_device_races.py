@@ -1,4 +1,4 @@
-"""The order of a gang's claim writes, a rival's and the binds, on a fake clock."""
+"""The order of a gang's claim writes, another scheduler's and the binds, on a fake clock."""
 
 import asyncio
 from types import SimpleNamespace
@@ -16,7 +16,7 @@ from tests.scheduler.test_cycle import no_faults  # noqa: F401 - a fixture
 class Race:
     """A gang of two that has planned its claims, on nodes with one device each."""
 
-    def __init__(self, nodes=2, rivals=()):
+    def __init__(self, nodes=2, others=()):
         self.cluster = with_devices(1, nodes)
         self.stored, self.seen, self.queued, self.refused = {}, {}, [], set()
         self.cluster.pre_binder._queues["devices"] = SimpleNamespace(add=self.queued.append)
@@ -25,7 +25,7 @@ class Race:
             member["spec"] |= dk.named(name)
             self.store(name)
         self.show()
-        self.cluster.create([*rivals, *train])
+        self.cluster.create([*others, *train])
 
     def store(self, name, node=None):
         claim = dk.claim(name, dk.request())
@@ -70,8 +70,8 @@ class Race:
         return [result.pool for claim in claims for result in claim.results]
 
 
-def rival(**status):
-    return pod("rival", 0, schedulerName="other", **dk.named("rival")) | {"status": status}
+def foreign_pod(**status):
+    return pod("foreign", 0, schedulerName="other", **dk.named("foreign")) | {"status": status}
 
 
 def test_nothing_is_bound_until_the_watch_shows_every_claim():
@@ -86,9 +86,9 @@ def test_nothing_is_bound_until_the_watch_shows_every_claim():
 
 def test_an_overlap_undoes_the_whole_gang():
     race = Race()
-    race.store("rival", "n0")
+    race.store("foreign", "n0")
     race.send()
-    race.show("rival")
+    race.show("foreign")
     assert len(race.nodes()) == 2
 
     race.settle()
@@ -97,23 +97,23 @@ def test_an_overlap_undoes_the_whole_gang():
     assert race.cluster.reports["train"].reason == "Unschedulable"
 
 
-def test_a_rivals_late_write_is_awaited_and_the_gang_goes_elsewhere():
+def test_another_schedulers_late_write_is_awaited_and_the_gang_goes_elsewhere():
     waits = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-    race = Race(nodes=3, rivals=[rival(conditions=[waits])])
+    race = Race(nodes=3, others=[foreign_pod(conditions=[waits])])
     race.settle()
     race.cluster.advance_to(0.9)
     assert not race.cluster.bound
     lost = race.nodes()[0]
 
-    race.store("rival", lost)
+    race.store("foreign", lost)
     race.settle()
     race.cluster.advance_to(2)
 
     assert set(race.cluster.bound.values()) == set(race.nodes()) == {"n0", "n1", "n2"} - {lost}
 
 
-def test_a_rival_that_never_finishes_delays_the_gang_only_so_long():
-    race = Race(rivals=[rival()])
+def test_a_scheduler_that_never_finishes_delays_the_gang_only_so_long():
+    race = Race(others=[foreign_pod()])
     race.cluster.advance_to(1.9)
     assert not race.queued
 

@@ -87,7 +87,7 @@ def test_a_retry_with_a_claim_is_steered_and_gets_its_device(cluster):
 def test_a_new_leader_finishes_or_undoes_what_the_last_one_wrote(kube):
     api = kube.api
     dk.add_nodes(kube, 3, 1)
-    kit.create(api, [dk.template("one", dk.request(1)), dk.claim("rival", dk.request(1))])
+    kit.create(api, [dk.template("one", dk.request(1)), dk.claim("foreign", dk.request(1))])
     whole, too_large = claiming_gang("whole", 1, "one"), claiming_gang("large", 4, "one")
     overlapped = claiming_gang(
         "overlapped", 1, "one", nodeSelector={"kubernetes.io/hostname": "n2"}
@@ -95,7 +95,7 @@ def test_a_new_leader_finishes_or_undoes_what_the_last_one_wrote(kube):
     kit.create(api, whole + too_large + overlapped)
     for node, (pod, *_) in (("n0", whole), ("n1", too_large), ("n2", overlapped)):
         dk.allocate(api, dk.claim_of(api, pod), node, ["gpu-0"], pod)
-    dk.allocate(api, "rival", "n2", ["gpu-0"])
+    dk.allocate(api, "foreign", "n2", ["gpu-0"])
 
     kube.regang.start()
 
@@ -105,7 +105,7 @@ def test_a_new_leader_finishes_or_undoes_what_the_last_one_wrote(kube):
     dk.until_allocated(api, ["n0/gpu-0", "n2/gpu-0"])
 
 
-def test_a_pod_that_has_not_started_gives_way_to_a_late_rival(cluster):
+def test_a_pod_that_has_not_started_gives_way_to_another_schedulers_late_claim(cluster):
     api = cluster.api
     dk.add_nodes(cluster, 2, 1)
     api.create(dk.template("one", dk.request(1)))
@@ -115,8 +115,8 @@ def test_a_pod_that_has_not_started_gives_way_to_a_late_rival(cluster):
     kit.catch_up(api)
 
     for node in nodes:
-        api.create(dk.claim(f"rival-{node}", dk.request(1)))
-        dk.allocate(api, f"rival-{node}", node, ["gpu-0"])
+        api.create(dk.claim(f"foreign-{node}", dk.request(1)))
+        dk.allocate(api, f"foreign-{node}", node, ["gpu-0"])
 
     assert "another scheduler gave out a device" in kit.event(api, "Preempted", pods[1])
     assert kit.untouched(api, pods[:1])

@@ -14,7 +14,8 @@ LONGEST_WAIT = Gauge(
 RESERVED = Gauge("regang_reserved_pods", "Pods for which a reservation keeps room.")
 RESERVED_DEVICES = Gauge(
     "regang_reserved_devices",
-    "GPUs and other devices that reservations keep, idle or still in use, by resource.",
+    "GPUs and other devices that reservations keep, idle or still in use, by resource or "
+    "DRA driver.",
     ["resource"],
 )
 CYCLE_SECONDS = Histogram(

@@ -41,7 +41,9 @@ def _view(reservation: Reservation) -> ReservationView:
     holder, kept = reservation.holder, reservation.kept
     on_node: Counter[str] = Counter()
     for placeholder in kept:
-        on_node[placeholder.record.node] += gpus.of_pod(placeholder.pod)
+        # A request that DRA serves is both in the placeholder and among its devices.
+        claimed = sum(gpus.is_gpu(driver) for driver, _, _ in placeholder.record.devices)
+        on_node[placeholder.record.node] += max(gpus.of_pod(placeholder.pod), claimed)
     nodes, until = dict(sorted(on_node.items())), timestamp(holder.expires)
     return ReservationView(
         name=reservation.name,

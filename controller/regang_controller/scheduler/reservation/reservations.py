@@ -302,23 +302,24 @@ class Reservations:
             return
         reservation = _waiting(gang, demand.members, now)
         of_use = yield from usable(self._cache.daemon_only, demand)
-        rivals = [
+        competing = [
             each
             for each in self._by_name.values()
             if not each.is_retry and any(of_use[rows[node]] for node in each.nodes if node in rows)
         ]
-        if reservation.name in self._by_name or any(r.priority >= demand.priority for r in rivals):
+        outranked = any(each.priority >= demand.priority for each in competing)
+        if reservation.name in self._by_name or outranked:
             self._passed_over[gang] = None
             return
         reservation.gang, reservation.version = gang, gang.version
-        others = [each for each in self._by_name.values() if each not in rivals]
+        others = [each for each in self._by_name.values() if each not in competing]
         if not (yield from self._planner.plan(reservation, others, now, now)).plan.complete:
             if any(each.is_retry for each in others):
                 self._passed_over[gang] = None
             return
         del self._demands[gang]
-        for rival in rivals:
-            self._release(rival)
+        for loser in competing:
+            self._release(loser)
         self._add(reservation)
         self._attach(reservation, gang)
         yield from self._replan(reservation, now)

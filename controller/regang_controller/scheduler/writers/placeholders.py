@@ -250,6 +250,7 @@ class Placeholders:
         totals: Counter[str] = Counter()
         for room in rooms:
             totals.update({name: amount for name, amount in room.requests if is_device(name)})
+            totals.update(driver for driver, _, _ in room.devices)
         self._devices.update(totals)
         for device in self._devices:
             metrics.RESERVED_DEVICES.labels(device).set(totals[device])

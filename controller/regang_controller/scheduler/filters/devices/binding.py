@@ -14,7 +14,7 @@ from regang_controller.scheduler.filters.devices import writes
 from regang_controller.scheduler.filters.devices.claims import Claims
 from regang_controller.scheduler.filters.devices.constraint import Planned
 from regang_controller.scheduler.filters.devices.needs import waiting
-from regang_controller.scheduler.filters.devices.rivals import Rivals
+from regang_controller.scheduler.filters.devices.other_schedulers import OtherSchedulers
 from regang_controller.scheduler.filters.devices.writes import ClaimWrite
 from regang_controller.scheduler.filters.interface import ApiWriter, PreBind, Write
 from regang_controller.scheduler.status import Status
@@ -26,7 +26,9 @@ _AFTER_ACTIVE = 5.0
 _POLL = 0.05
 
 
-def plan(claims: Claims, rivals: Rivals, placed: Sequence[PodInfo], now: float) -> PreBind | None:
+def plan(
+    claims: Claims, others: OtherSchedulers, placed: Sequence[PodInfo], now: float
+) -> PreBind | None:
     """Returns the next step that the placement needs before it can be bound."""
     by_key: dict[Key, ClaimWrite] = {}
     misnamed = []
@@ -46,11 +48,11 @@ def plan(claims: Claims, rivals: Rivals, placed: Sequence[PodInfo], now: float) 
             misnamed.append(pod)
     if misnamed:
         return _Unnaming(misnamed)
-    clearing = _Clearing(claims, rivals, placed[0].pod, list(by_key.values()))
+    clearing = _Clearing(claims, others, placed[0].pod, list(by_key.values()))
     if clearing.waiting(now):
         return clearing
-    rivals.stop_yielding(placed[0].pod.metadata.uid)
-    return _Allocation(claims, rivals, list(by_key.values()))
+    others.stop_yielding(placed[0].pod.metadata.uid)
+    return _Allocation(claims, others, list(by_key.values()))
 
 
 class _Unnaming(PreBind):
@@ -79,14 +81,16 @@ class _Unnaming(PreBind):
 
 
 class _Clearing(PreBind):
-    """Waits for ended pods' claims to release the devices, and for busy rivals to finish."""
+    """Waits for ended pods to release the devices, and for other schedulers to finish."""
 
     timeout = 30.0
     brief = True
 
-    def __init__(self, claims: Claims, rivals: Rivals, first: Pod, planned: list[ClaimWrite]):
+    def __init__(
+        self, claims: Claims, others: OtherSchedulers, first: Pod, planned: list[ClaimWrite]
+    ):
         self._claims = claims
-        self._rivals = rivals
+        self._others = others
         self._first = first.metadata.uid
         tracked = [(write, claims.by_key.get(write.key)) for write in planned]
         new = (write for write, each in tracked if not (each and each.claim.status.allocation))
@@ -100,21 +104,21 @@ class _Clearing(PreBind):
         holders = [each for device in self._devices for each in naming.get(device, {}).values()]
         if holders and all(each.releasing for each in holders):
             return waiting("waiting for ended pods' devices to be released", on_any_change=True)
-        if self._devices and self._rivals.go_first(self._first, now):
+        if self._devices and self._others.go_first(self._first, now):
             self.recheck_at = now + _POLL
             return waiting("waiting for another scheduler to allocate its devices")
         return None
 
 
 class _Allocation(PreBind):
-    """Writes the claims, and waits until no rival can still be about to write the same devices."""
+    """Writes the claims, and waits until no other scheduler can be about to do the same."""
 
     timeout = 60.0
     brief = True
 
-    def __init__(self, claims: Claims, rivals: Rivals, planned: list[ClaimWrite]) -> None:
+    def __init__(self, claims: Claims, others: OtherSchedulers, planned: list[ClaimWrite]) -> None:
         self._claims = claims
-        self._rivals = rivals
+        self._others = others
         self._planned = planned
         self._unseen = [write for write in planned if not self._is_seen(write)]
         self._sent: list[ClaimWrite] = []
@@ -136,7 +140,7 @@ class _Allocation(PreBind):
         if self._unseen:
             return waiting("allocating devices")
         tracked = [self._claims.by_key[write.key] for write in self._planned]
-        if not all(each.checked for each in tracked) and self._rivals_may_write(now):
+        if not all(each.checked for each in tracked) and self._others_may_write(now):
             self.recheck_at = now + _POLL
             return waiting("checking that no other scheduler takes the same devices")
         for each in tracked:
@@ -169,14 +173,14 @@ class _Allocation(PreBind):
         if (tracked := self._claims.by_key.get(write.key)) is None:
             return write.failed or not (write.extended and self._unseen)
         claim = tracked.claim
-        return write.failed or not write.agrees_with(claim) or bool(self._claims.rivals_of(claim))
+        return write.failed or not write.agrees_with(claim) or bool(self._claims.overlapping(claim))
 
-    def _rivals_may_write(self, now: float) -> bool:
-        """A rival that chose its devices before it saw our claims shows itself within the wait."""
+    def _others_may_write(self, now: float) -> bool:
+        """A scheduler that chose devices before it saw our claims writes them within the wait."""
         if self._seen_at is None:
-            self._seen_at, self._active = now, set(self._rivals.active)
+            self._seen_at, self._active = now, set(self._others.active)
         waited = now - self._seen_at
-        self._active &= self._rivals.active
+        self._active &= self._others.active
         return (bool(self._active) and waited < _AFTER_ACTIVE) or (
-            bool(self._rivals.unschedulable) and waited < _AFTER_UNSCHEDULABLE
+            bool(self._others.unschedulable) and waited < _AFTER_UNSCHEDULABLE
         )

@@ -134,7 +134,7 @@ class Claims:
         reserved = self.reserved_for.get(pod.metadata.uid, {}).values()
         return list(dict.fromkeys([*filter(None, named), *reserved]))
 
-    def rivals_of(self, claim: ResourceClaim) -> list[Tracked]:
+    def overlapping(self, claim: ResourceClaim) -> list[Tracked]:
         """Returns the other claims that have been given one of this claim's devices."""
         own = (each.id for each in claim.results if not (each.admin_access or each.share_id))
         found = (item for device in own for item in self.naming.get(device, {}).items())

@@ -21,7 +21,7 @@ from regang_controller.scheduler.filters.devices import binding, extended, needs
 from regang_controller.scheduler.filters.devices.claims import Claims, Tracked, devices_of
 from regang_controller.scheduler.filters.devices.constraint import DeviceConstraint, Sources, Uses
 from regang_controller.scheduler.filters.devices.inventory import Inventory
-from regang_controller.scheduler.filters.devices.rivals import Rivals
+from regang_controller.scheduler.filters.devices.other_schedulers import OtherSchedulers
 from regang_controller.scheduler.filters.devices.supply import Supply
 from regang_controller.scheduler.filters.interface import (
     Affected,
@@ -68,7 +68,7 @@ class DeviceFilter(Filter):
         self.claims = Claims(self.inventory, namespace)
         self._templates: dict[Key, ResourceClaimTemplate] = {}
         self._resolver = needs.Resolver(self.inventory, self.claims, self._templates)
-        self._rivals = Rivals()
+        self._others = OtherSchedulers()
         self._supplies: cachetools.LRUCache[Hashable, Supply] = cachetools.LRUCache(_SUPPLIES_KEPT)
 
     def on_object(self, old: Object | None, new: Object | None) -> Affected:
@@ -93,8 +93,8 @@ class DeviceFilter(Filter):
         concerned = pod is not None and self._concerns(pod)
         if concerned or self.claims.users or self.inventory.classes:
             self.claims.on_pod(uid, pod)
-            rival = pod if concerned and not ours else None
-            self._rivals.on_pod(uid, rival, ended=pod is None or not pod.awaits_node)
+            foreign = pod if concerned and not ours else None
+            self._others.on_pod(uid, foreign, ended=pod is None or not pod.awaits_node)
 
     def held_by(self, pod: Pod) -> Held | None:
         if not (pod.spec.resource_claims or pod.status.extended_resource_claim_status):
@@ -135,7 +135,7 @@ class DeviceFilter(Filter):
     def pre_bind(
         self, placed: Sequence[PodInfo], constraints: Sequence[Constraint], now: float
     ) -> PreBind | None:
-        return binding.plan(self.claims, self._rivals, placed, now)
+        return binding.plan(self.claims, self._others, placed, now)
 
     def has_taken(self, pod: Pod) -> bool:
         return pod.metadata.uid in self.claims.reserved_for
@@ -150,7 +150,7 @@ class DeviceFilter(Filter):
 
     def conflict(self, pod: Pod) -> str | None:
         for tracked in self.claims.reserved_for.get(pod.metadata.uid, {}).values():
-            if self.claims.rivals_of(tracked.claim):
+            if self.claims.overlapping(tracked.claim):
                 name = tracked.claim.metadata.name
                 return f"another scheduler gave out a device of the ResourceClaim {name} again"
         return None
@@ -165,11 +165,11 @@ class DeviceFilter(Filter):
     def _on_claim(self, claim: ResourceClaim, *, exists: bool) -> Affected:
         claims = self.claims
         before = claims.by_key.get(claim.key) or Tracked(ResourceClaim())
-        had, was_pinned, rivals = before.claim, before.pinned, claims.rivals_of(before.claim)
+        had, was_pinned, overlaps = before.claim, before.pinned, claims.overlapping(before.claim)
         claims.on_claim(claim, exists=exists)
         if claims.is_hold(claim):
             return Affected(anyone=False)
-        keys = [claim.key, *(each.claim.key for each in rivals + claims.rivals_of(claim))]
+        keys = [claim.key, *(each.claim.key for each in overlaps + claims.overlapping(claim))]
         pods = [pod for key in keys for pod in claims.users.get(key, {}).values()]
         released = had.results and not (exists and claim.results)
         freed = bool(released or (was_pinned and not before.pinned))

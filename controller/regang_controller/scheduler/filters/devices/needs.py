@@ -130,7 +130,7 @@ class Resolver:
             return waiting(f"the ResourceClaim {name} is being deallocated")
         if claim.status.allocation is None:
             return self._unallocatable(pod, name, claim.spec.devices)
-        if self._claims.rivals_of(claim):
+        if self._claims.overlapping(claim):
             text = f"a device of the ResourceClaim {name} is allocated to another claim too"
             return waiting(text)
         if len(claim.status.reserved_for) >= MOST_CONSUMERS and not tracked.is_reserved_for(pod):

@@ -5,7 +5,7 @@ from regang.kube.pods import Pod
 _YIELDS_FOR = 2.0
 
 
-class Rivals:
+class OtherSchedulers:
     """Tracks, by uid, the unbound pods of other schedulers that need devices."""
 
     def __init__(self) -> None:
@@ -14,11 +14,11 @@ class Rivals:
         self.unschedulable: set[str] = set()
         self._yield_until: dict[str, float] = {}
 
-    def on_pod(self, uid: str, rival: Pod | None, *, ended: bool) -> None:
+    def on_pod(self, uid: str, foreign: Pod | None, *, ended: bool) -> None:
         self.active.discard(uid)
         self.unschedulable.discard(uid)
-        if rival and rival.awaits_node and not rival.spec.scheduling_gates:
-            tried = rival.condition("PodScheduled") is not None
+        if foreign and foreign.awaits_node and not foreign.spec.scheduling_gates:
+            tried = foreign.condition("PodScheduled") is not None
             (self.unschedulable if tried else self.active).add(uid)
         if ended:
             self._yield_until.pop(uid, None)
