@@ -119,10 +119,12 @@ class Client:
         *,
         params: Params = None,
         content_type: str = JSON,
+        accept: str = "",
         within: float = _TIMEOUT,
     ) -> bytes:
+        """Sends `body` as JSON, unless it is bytes."""
         async with self._open(
-            method, path, body, params, content_type, _time_limit(within)
+            method, path, body, params, content_type, _time_limit(within), accept
         ) as reply:
             return await reply.read()
 
@@ -182,9 +184,12 @@ class Client:
         params: Params,
         content_type: str,
         limit: aiohttp.ClientTimeout,
+        accept: str = "",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = [*await self._bearer.headers(), ("Content-Type", content_type)]
-        data: Any = None if body is None else msgspec.json.encode(body)
+        if accept:
+            headers.append(("Accept", accept))
+        data: Any = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         if self._before_write and method != "GET":
             self._before_write()
             data = data and _FencedBody(data, self._before_write)

@@ -96,7 +96,15 @@ class Workspace:
         for claim in api.list("ResourceClaim") if api.serves("ResourceClaim") else ():
             name = claim["metadata"]["name"]
             api.delete("ResourceClaim", name)
-            _drop_finalizers(api, "ResourceClaim", name)
+            if "config" in claim["spec"]["devices"]:
+                # The API server may refuse to patch it, so kube-controller-manager has to free it.
+                _wait_until_gone(api, "ResourceClaim", name)
+            else:
+                _drop_finalizers(api, "ResourceClaim", name)
+
+
+def _wait_until_gone(api: Api, kind: str, name: str) -> None:
+    until(lambda: not api.list(kind, fields=f"metadata.name={name}"), f"{kind} {name} to go")
 
 
 def _drop_finalizers(api: Api, kind: str, name: str) -> None:

@@ -8,6 +8,8 @@ from tests.scheduler import device_kit as dk
 from tests.scheduler import kit
 
 KUBE_SCHEDULER = {"schedulerName": "default-scheduler"}
+# It is stored with spaces and in this order, neither of which a patch would keep.
+CONFIG = [{"opaque": {"driver": dk.DRIVER, "parameters": {"mode": "fast", "kind": "Config"}}}]
 
 
 def claiming_gang(name, size, template, **parts):
@@ -17,8 +19,7 @@ def claiming_gang(name, size, template, **parts):
 def test_a_gang_gets_all_of_its_devices_or_none(cluster):
     api = cluster.api
     dk.add_nodes(cluster, 2, 2)
-    config = [{"opaque": {"driver": dk.DRIVER, "parameters": {"mode": "fast"}}}]
-    api.create(dk.template("two", dk.request(2, "device.driver != 'x'"), config=config))
+    api.create(dk.template("two", dk.request(2, "device.driver != 'x'"), config=CONFIG))
     train = kit.create(api, claiming_gang("train", 3, "two"))
 
     message = kit.waiting(api, train, "2 of 3 pods fit")
@@ -31,7 +32,7 @@ def test_a_gang_gets_all_of_its_devices_or_none(cluster):
         claim = api.get("ResourceClaim", dk.claim_of(api, pod))
         devices = claim["status"]["allocation"]["devices"]
         assert [each["pool"] for each in devices["results"]] == [node, node]
-        assert devices["config"] == [config[0] | {"source": "FromClaim"}]
+        assert devices["config"] == [CONFIG[0] | {"source": "FromClaim"}]
         assert [each["name"] for each in claim["status"]["reservedFor"]] == [kit.name_of(pod)]
 
     following = kit.create(api, claiming_gang("following", 3, "two"))
@@ -47,13 +48,26 @@ def test_members_that_share_a_claim_go_where_it_is(cluster):
     train = kit.create(api, kit.gang("train", [0, 0, 0], **dk.named("shared")))
     kit.waiting(api, train, "the ResourceClaim shared does not exist", "WaitingForResourceClaim")
 
-    api.create(dk.claim("shared", dk.request(2)))
+    api.create(dk.claim("shared", dk.request(2), config=CONFIG))
     [node] = set(kit.bound(api, train))
     later = kit.create(api, [kit.pod("later", 0, **dk.named("shared"))])
 
     assert kit.bound(api, later) == [node]
     assert dk.allocated(api) == [f"{node}/gpu-0", f"{node}/gpu-1"]
     assert len(api.get("ResourceClaim", "shared")["status"]["reservedFor"]) == 4
+
+
+def test_a_gang_joins_a_claim_that_kube_scheduler_has_allocated(cluster):
+    api = cluster.api
+    dk.add_nodes(cluster, 2, 1)
+    api.create(dk.claim("shared", dk.request(1), config=CONFIG))
+    first = kit.create(api, [kit.pod("first", 0, **dk.named("shared"), **KUBE_SCHEDULER)])
+    nodes = kit.bound(api, first)
+
+    train = kit.create(api, kit.gang("train", [0, 0], **dk.named("shared")))
+
+    assert kit.bound(api, train) == nodes * 2
+    assert len(api.get("ResourceClaim", "shared")["status"]["reservedFor"]) == 3
 
 
 def test_a_gang_preempts_only_the_pod_whose_devices_it_needs(cluster):

@@ -25,10 +25,10 @@
 # Allocating claims. Claims are created for extended resources, and to keep a gang's devices.
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
-  verbs: [get, list, watch, patch, create, delete]
+  verbs: [get, list, watch, update, patch, create, delete]
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims/status, resourceclaims/binding]
-  verbs: [patch]
+  verbs: [update, patch]
 # Preemption spares the pods that a budget protects.
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]

@@ -94,6 +94,17 @@ class Constraint(ABC):
 class ApiWriter(Protocol):
     """The part of the API client that a filter's writes use."""
 
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = ...,
+        /,
+        *,
+        content_type: str = ...,
+        accept: str = ...,
+    ) -> bytes: ...
+
     async def create(self, path: str, body: Any, /) -> bytes: ...
 
     async def patch(self, path: str, body: Any, /, *, content_type: str = ...) -> bytes: ...

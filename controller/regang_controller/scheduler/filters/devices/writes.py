@@ -8,6 +8,7 @@ import msgspec
 
 from regang.api.resources import PODS, RESOURCE_CLAIMS
 from regang.groups.rendezvous import digest
+from regang.kube.client import STRATEGIC, ignore_status
 from regang.kube.dra import (
     FINALIZER,
     AllocationResult,
@@ -19,12 +20,12 @@ from regang.kube.dra import (
 from regang.kube.errors import ApiError
 from regang.kube.meta import Key, Owner
 from regang.kube.pods import ExtendedResourceClaimStatus, Pod
+from regang_controller.scheduler.filters.devices import protobuf
 from regang_controller.scheduler.filters.devices.claims import Claims
 from regang_controller.scheduler.filters.devices.extended import Extended
 from regang_controller.scheduler.filters.devices.needs import EXTENDED_ANNOTATIONS
 from regang_controller.scheduler.filters.interface import ApiWriter, Write
 
-_STRATEGIC = "application/strategic-merge-patch+json"
 _decode = msgspec.json.Decoder(ResourceClaim).decode
 
 
@@ -73,33 +74,42 @@ class ClaimWrite:
 
     async def _try(self, client: ApiWriter) -> bool:
         """Returns False if the claim has changed in between, and must be read again."""
-        # Without the finalizer, kube-controller-manager would never free the devices.
-        claim = await self._create(client) if self.extended else await self._protect(client)
-        if not self.agrees_with(claim):
-            self.failed = True
+        with ignore_status(409):
+            # Without the finalizer, kube-controller-manager would never free the devices.
+            claim = await self._create(client) if self.extended else await self._protect(client)
+            if self.agrees_with(claim):
+                await self._reserve(client, claim)
+            else:
+                self.failed = True
             return True
-        consumers = {each.uid: each for each in claim.status.reserved_for}
-        for meta in (pod.metadata for pod in self.pods):
-            consumers[meta.uid] = Consumer(resource="pods", name=meta.name, uid=meta.uid)
-        status: dict[str, object] = {"reservedFor": list(consumers.values())}
-        if claim.status.allocation is None:
+        return False
+
+    async def _reserve(self, client: ApiWriter, claim: ResourceClaim) -> None:
+        known = {each.uid for each in claim.status.reserved_for}
+        metas = (pod.metadata for pod in self.pods if pod.metadata.uid not in known)
+        added = [Consumer(resource="pods", name=meta.name, uid=meta.uid) for meta in metas]
+        status: dict[str, object] = {"reservedFor": [*claim.status.reserved_for, *added]}
+        if (allocation := claim.status.allocation) is None:
             status["allocation"] = self.allocation
             for device in self.devices():
                 if hold := self.claims.holds.get(hold_name(device)):
                     await delete_unnoticed(client, hold)
         if self.cancelled:
-            return True
-        try:
+            return
+        if allocation and allocation.devices.config:
+            await _append(client, claim, protobuf.reserved_for(added), "status")
+        else:
             await patch_status(client, claim, status)
-        except ApiError as error:
-            if error.status != 409:
-                raise
-            return False
-        return True
 
     async def _protect(self, client: ApiWriter) -> ResourceClaim:
-        path, patch = RESOURCE_CLAIMS.path(*self.key), {"metadata": {"finalizers": [FINALIZER]}}
-        return _decode(await client.patch(path, patch, content_type=_STRATEGIC))
+        path, tracked = RESOURCE_CLAIMS.path(*self.key), self.claims.by_key.get(self.key)
+        if not (self.allocation.devices.config or (tracked and tracked.claim.spec.devices.config)):
+            patch = {"metadata": {"finalizers": [FINALIZER]}}
+            return _decode(await client.patch(path, patch, content_type=STRATEGIC))
+        claim = _decode(await client.request("GET", path))
+        if FINALIZER in claim.metadata.finalizers:
+            return claim
+        return _decode(await _append(client, claim, protobuf.finalizer(FINALIZER)))
 
     async def _create(self, client: ApiWriter) -> ResourceClaim:
         """Makes the claim for a pod's extended resources, and names it in the pod's status."""
@@ -148,21 +158,21 @@ async def patch_status(client: ApiWriter, claim: ResourceClaim, status: dict[str
     await client.patch(RESOURCE_CLAIMS.path(*claim.key, "status"), patch)
 
 
-async def set_protected(client: ApiWriter, claim: ResourceClaim, protected: bool) -> None:
-    """Adds or removes the finalizer, unless the claim is gone or is being deleted."""
-    key = "finalizers" if protected else "$deleteFromPrimitiveList/finalizers"
-    patch = {"metadata": {"uid": claim.metadata.uid, key: [FINALIZER]}}
-    try:
-        await client.patch(RESOURCE_CLAIMS.path(*claim.key), patch, content_type=_STRATEGIC)
-    except ApiError as error:
-        if error.status not in (404, 409, 422):
-            raise
+async def _append(client: ApiWriter, claim: ResourceClaim, fields: bytes, *sub: str) -> bytes:
+    """Adds to that very version of a claim that has a driver's configuration."""
+    path = RESOURCE_CLAIMS.path(*claim.key)
+    stored = await client.request("GET", path, accept=protobuf.CONTENT_TYPE)
+    body = protobuf.appended(stored, fields, claim.metadata.resource_version)
+    path = RESOURCE_CLAIMS.path(*claim.key, *sub)
+    return await client.request("PUT", path, body, content_type=protobuf.CONTENT_TYPE)
 
 
-async def delete_unnoticed(client: ApiWriter, claim: ResourceClaim) -> None:
-    """Frees a claim's devices without waking kube-scheduler's pods, as a deallocation would."""
-    await set_protected(client, claim, False)
-    await client.delete(RESOURCE_CLAIMS.path(*claim.key), uid=claim.metadata.uid)
+async def delete_unnoticed(client: ApiWriter, hold: ResourceClaim) -> None:
+    """Frees a hold's device without waking kube-scheduler's pods, as a deallocation would."""
+    path, uid = RESOURCE_CLAIMS.path(*hold.key), hold.metadata.uid
+    with ignore_status(404, 409, 422):
+        await client.patch(path, {"metadata": {"uid": uid, "finalizers": None}})
+    await client.delete(path, uid=uid)
 
 
 def undo(claim: ResourceClaim, uids: Collection[str]) -> Write:
