@@ -1,7 +1,9 @@
 """Random devices, and random claims for them, on which kube-scheduler 1.34 has a firm answer.
 
 It compares `distinctAttribute` wrongly, uses incomplete pools, and gives a pod up on every node
-if a selector fails, or `All` breaks a constraint, on one. So none of those is made here.
+if a selector fails, or `All` breaks a constraint, on one. For `All` in a later alternative it
+reuses the matches of the one before. If a pod has a claim, it asks DRA for the pod's extended
+resources even on a node whose device plugin serves them. So none of those is made here.
 """
 
 import random
@@ -47,9 +49,10 @@ class RandomDevices(random.Random):
             dk.device_class(NIC, NIC),
             self._rule(),
         ]
+        self.has_plugins = self.chance(0.5)
         for index in range(nodes):
             node = node_object(f"n{index}", gpus=0, labels={"rack": f"r{index % 3}"})
-            if self.chance(0.2):
+            if self.has_plugins and self.chance(0.4):
                 node["status"]["allocatable"][RESOURCE] = "2"
             objects += [node, *self._slices(f"n{index}")]
         in_rack = {"matchExpressions": [{"key": "rack", "operator": "In", "values": ["r0"]}]}
@@ -67,7 +70,7 @@ class RandomDevices(random.Random):
         if self.chance(0.08):
             used.append(self.choice(list(self.allocated)))
         pod = kit.pod(name, 0, schedulerName="probe", **dk.named(*used))
-        if not used or self.chance(0.1):
+        if not used or (self.chance(0.2) and not self.has_plugins):
             amount = {RESOURCE: str(self.randint(1, 3))}
             pod["spec"]["containers"][0]["resources"] = {"limits": amount}
         return [*claims, pod]
@@ -124,7 +127,7 @@ class RandomDevices(random.Random):
             request = {"name": f"r{index}"}
             names.append(request["name"])
             if self.chance(0.25):
-                ways = [self._way(constrained) | {"name": f"s{n}"} for n in range(2)]
+                ways = [self._way(constrained or n > 0) | {"name": f"s{n}"} for n in range(2)]
                 request["firstAvailable"] = ways
                 names.append(f"r{index}/s0")
             else:
@@ -136,7 +139,7 @@ class RandomDevices(random.Random):
         constraints = [{"matchAttribute": attribute, "requests": among}] * constrained
         return dk.claim(name, *requests, constraints=constraints)
 
-    def _way(self, constrained):
+    def _way(self, counted):
         way = {"deviceClassName": NIC if self.chance(0.15) else dk.CLASS}
         if way["deviceClassName"] == dk.CLASS:
             chosen = self.sample(_GPU_SELECTORS, self.choice([0, 0, 1, 1, 2]))
@@ -144,6 +147,6 @@ class RandomDevices(random.Random):
         if self.chance(0.3):
             tolerations = [{"operator": "Exists"}, self._taint(), self._taint() | {"effect": ""}]
             way["tolerations"] = [self.choice(tolerations)]
-        if not constrained and self.chance(0.2):
+        if not counted and self.chance(0.2):
             return way | {"allocationMode": "All"}
         return way | {"count": self.choice([1, 1, 1, 2, 2, 3])}

@@ -59,6 +59,12 @@ def judge_cluster(sandbox, verdicts, seed):
         api.delete(kind, grace=0)
 
 
+def asked_by(api, pod):
+    named = (each["resourceClaimName"] for each in pod["spec"].get("resourceClaims", ()))
+    claims = [api.get("ResourceClaim", name)["spec"]["devices"] for name in named]
+    return claims, pod["spec"]["containers"][0]["resources"]
+
+
 @pytest.mark.timeout(180 + PODS // 4)
 def test_we_agree_with_kube_scheduler_on_whether_each_pod_fits_each_node(gated, tools):
     seen, disagreements = Counter(), []
@@ -70,6 +76,7 @@ def test_we_agree_with_kube_scheduler_on_whether_each_pod_fits_each_node(gated, 
                     seen.update(["pairs", *(blockers or ["fit"])])
                     if (node in theirs) == bool(blockers):
                         disagreements.append((seed, kit.name_of(pod), node, blockers))
+                        print(*disagreements[-1], asked_by(gated.api.within("team"), pod))
             print(seed, len(disagreements), dict(seen), flush=True)
 
     assert not disagreements
