@@ -823,10 +823,10 @@ rules:
   # Allocating claims. Claims are created for extended resources, and to keep a gang's devices.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get, list, watch, patch, create, delete]
+    verbs: [get, list, watch, update, patch, create, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status, resourceclaims/binding]
-    verbs: [patch]
+    verbs: [update, patch]
   # Preemption spares the pods that a budget protects.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
@@ -1097,3 +1097,54 @@ metadata:
   labels:
     app.kubernetes.io/name: regang
     app.kubernetes.io/version: "0.1.0"
+
+---
+# kube-scheduler counts no placeholder for DRA devices. This keeps it from a reserved device between
+# the moment at which that comes free and the moment at which regang's own claim takes it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: regang-reserved-devices
+  labels:
+    app.kubernetes.io/name: regang
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [resourceclaims/status]
+  matchConditions:
+    - name: allocates
+      expression: object.?status.?allocation.hasValue() && !oldObject.?status.?allocation.hasValue()
+    - name: another-scheduler
+      expression: request.userInfo.username != 'system:serviceaccount:regang:regang-controller'
+  validations:
+    # A placeholder's record lists each device in compact JSON, as ["driver","pool","device"].
+    - expression: >-
+        !object.status.allocation.devices.results.exists(each,
+        !each.?adminAccess.orValue(false) &&
+        params.metadata.annotations['regang.io/reserved-for'].contains(
+        '["' + each.driver + '","' + each.pool + '","' + each.device + '"]'))
+      message: regang has reserved this device for a gang
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: regang-reserved-devices
+  labels:
+    app.kubernetes.io/name: regang
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: regang-reserved-devices
+  validationActions: [Deny]
+  paramRef:
+    namespace: "regang"
+    selector:
+      matchExpressions:
+        - {key: regang.io/reservation, operator: Exists}
+    parameterNotFoundAction: Allow

@@ -247,8 +247,49 @@ def test_a_retry_keeps_its_devices_from_other_gangs():
     [wanted] = cluster.placeholders.wanted.values()
     kept = {node: room.devices for node, room in wanted.rooms.items()}
     assert kept == {node: ((dk.DRIVER, node, "gpu-0"),) for node in ("n0", "n2")}
-    assert wanted.stopping == {"train0-0", "train0-1"}
     assert cluster.reports["other"].reason == "Unschedulable"
+
+
+def retry_on_a_full_cluster():
+    """A gang of two has lost n1. Pods of another scheduler fill n2 and n3, and one waits."""
+    cluster, first = with_devices(1, nodes=4), attempt("train", 0, [0, 0])
+    others = [pod(f"other-{n}", 0, schedulerName="other") for n in range(2)]
+    claims = [running_with_claim(each, f"n{n}", "gpu-0") for n, each in enumerate(first + others)]
+    put(cluster, dk.template("one", dk.request()), *claims)
+    cluster.create([*first, *others, queued("queued")])
+    cluster.put_node("n1", gpus=0, unschedulable=True)
+    fail(cluster, first)
+    return cluster
+
+
+def queued(name, **parts):
+    waits = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    made = pod(name, 0, schedulerName="other", **dk.from_template("one"), **parts)
+    return made | {"status": {"conditions": [waits]}}
+
+
+def kept_devices(cluster):
+    [wanted] = cluster.placeholders.wanted.values()
+    return sorted((pool, r.standby) for r in wanted.rooms.values() for _, pool, _ in r.devices)
+
+
+def test_a_retry_has_first_claim_on_whichever_device_comes_free():
+    cluster = retry_on_a_full_cluster()
+
+    assert kept_devices(cluster) == [("n0", False), ("n2", False), ("n3", True)]
+
+
+def test_no_device_is_kept_from_another_schedulers_pod_of_higher_priority():
+    cluster = retry_on_a_full_cluster()
+    urgent = queued("urgent", priority=9, nodeSelector={"kubernetes.io/hostname": "n0"})
+
+    cluster.create([urgent])
+    cluster.advance_to(1)
+    assert kept_devices(cluster) == [("n2", False), ("n3", True)]
+
+    cluster.delete([urgent])
+    cluster.advance_to(2)
+    assert kept_devices(cluster) == [("n0", False), ("n2", False), ("n3", True)]
 
 
 def test_a_steered_retry_goes_back_to_kube_scheduler_for_what_is_not_modelled():

@@ -17,8 +17,7 @@ def half_free(w):
     """A gang waits for two nodes. One is free and held for it, and the other has a blocker."""
     dk.add_nodes(w, 2, 1)
     w.api.create(dk.template("one", dk.request(1)))
-    lingering = {"terminationGracePeriodSeconds": 600}
-    blocker = [theirs("blocker", nodeSelector={"kubernetes.io/hostname": "n0"}, **lingering)]
+    blocker = [theirs("blocker", nodeSelector={"kubernetes.io/hostname": "n0"})]
     kit.bound(w.api, kit.create(w.api, blocker))
     train = kit.create(w.api, claiming_gang("train", 2, "one"))
     dk.until_allocated(w.api, ["n1/gpu-0"], names.NAMESPACE)
@@ -32,20 +31,37 @@ def refused(api, name):
     return pods
 
 
-def test_held_devices_pass_from_a_leaving_pod_to_the_gang_and_stay_counted(tuned):
+def expire(api):
+    [job] = api.list("Job", names.NAMESPACE)
+    api.patch("Job", kit.name_of(job), {"spec": {"activeDeadlineSeconds": 1}}, names.NAMESPACE)
+    until(lambda: not api.list("Job", names.NAMESPACE), "the Job to go")
+
+
+def test_held_devices_pass_from_an_ended_pod_to_the_gang_and_stay_counted(tuned):
     api = tuned.api
     blocker, train = half_free(tuned)
     assert tuned.regang.replicas[0].metric("regang_reserved_devices", resource=dk.DRIVER) == 2
-    queued, claim = refused(api, "queued"), dk.claim_of(api, blocker[0])
+    queued = refused(api, "queued")
 
-    api.delete("Pod", "blocker")
-    api.wait("ResourceClaim", claim, lambda found: not found["metadata"].get("finalizers"))
-    kit.delete(api, blocker)
+    kit.set_phase(api, blocker, "Succeeded")
 
     assert sorted(kit.bound(api, train)) == ["n0", "n1"]
     until(lambda: not api.list("ResourceClaim", names.NAMESPACE), "the holds to go")
     refused(api, "later")
     assert kit.nodes_of(api, queued) == [None]
+
+
+def test_a_reserved_device_that_no_hold_has_yet_is_refused_to_other_schedulers(tuned):
+    api = tuned.api
+    blocker, _ = half_free(tuned)
+    tuned.regang.disable()
+    queued = refused(api, "queued")
+
+    kit.set_phase(api, blocker, "Succeeded")
+
+    kit.waiting(api, queued, "regang has reserved this device for a gang", "SchedulerError")
+    expire(api)
+    kit.bound(api, queued)
 
 
 def test_kube_scheduler_is_reminded_of_a_device_that_was_given_out_twice(tuned):
@@ -72,7 +88,6 @@ def test_a_hold_ends_without_regang_when_its_job_does(tuned):
     queued = refused(api, "queued")
     tuned.regang.disable()
 
-    [job] = api.list("Job", names.NAMESPACE)
-    api.patch("Job", kit.name_of(job), {"spec": {"activeDeadlineSeconds": 1}}, names.NAMESPACE)
+    expire(api)
 
     assert kit.bound(api, queued) == ["n1"]

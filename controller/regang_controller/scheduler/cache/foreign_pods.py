@@ -7,9 +7,13 @@ other's binding, and the kubelet would reject one of the two pods. So we let the
 from collections import Counter, OrderedDict
 from typing import NamedTuple
 
+import numpy as np
+
 from regang.kube.pods import Pod
+from regang_controller.scheduler.cache.node_table import Mask, NodeTable
 from regang_controller.scheduler.cache.node_usage import NodeUsage
 from regang_controller.scheduler.cache.signatures import signature_of
+from regang_controller.scheduler.filters.node_filters import node_fit
 from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.queue.unschedulable import EVERY_PRIORITY, Slot
 from regang_controller.scheduler.status import UNSCHEDULABLE
@@ -35,7 +39,10 @@ class ForeignPendingPods:
         return bool(self._by_uid)
 
     def on_pod(self, uid: str, pod: Pod | None) -> bool:
-        """For another scheduler's pod. True if it waits, and no pod like it did before."""
+        """For another scheduler's pod. True if no pod like it waited before.
+
+        Also true for the last of its kind with claims, to which reservations may have given way.
+        """
         was, kind = self._by_uid.pop(uid, None), _kind(pod) if pod else None
         if kind:
             self._by_uid[uid] = kind
@@ -44,7 +51,8 @@ class ForeignPendingPods:
             self._counts[was] -= 1
             if not self._counts[was]:
                 del self._counts[was]
-        return kind is not None and kind != was and self._counts[kind] == 1
+        is_first = kind is not None and kind != was and self._counts[kind] == 1
+        return is_first or (was is not None and was.has_claims and was not in self._counts)
 
     def compete_with(self, pod: Pod) -> bool:
         """Whether any of the waiting pods asks for the same devices, or both have claims."""
@@ -53,6 +61,14 @@ class ForeignPendingPods:
             (claims and each.has_claims) or any(name in devices for name, _ in each.slot.requests)
             for each in self._counts
         )
+
+    def claim_on(self, table: NodeTable, priority: int) -> Mask:
+        """Returns the nodes that a waiting pod with claims could use, if its priority is higher."""
+        nodes = np.zeros(table.size, np.bool_)
+        for each in self._counts:
+            if each.has_claims and each.priority > priority:
+                nodes |= node_fit(table, each.slot.rules).allowed
+        return nodes
 
     def note_room(self, node: str, now: float) -> None:
         """Starts a head start on a node where room may have come free."""

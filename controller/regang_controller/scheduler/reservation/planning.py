@@ -13,11 +13,12 @@ from regang_controller.scheduler.cache.node_usage import Among, Marked, NodeUsag
 from regang_controller.scheduler.cache.selection import Selection
 from regang_controller.scheduler.cache.signatures import Footprint
 from regang_controller.scheduler.filters import pod_filters
+from regang_controller.scheduler.filters.devices.needs import FILTER_NAME as DEVICE_FILTER
 from regang_controller.scheduler.filters.node_filters import node_fit
 from regang_controller.scheduler.pausable import Pausable, with_cleanup
 from regang_controller.scheduler.placement.fit import slots
 from regang_controller.scheduler.placement.place import place
-from regang_controller.scheduler.placement.pod_sets import Demand
+from regang_controller.scheduler.placement.pod_sets import Demand, PodSet
 from regang_controller.scheduler.placement.search import Budget, Outcome
 from regang_controller.scheduler.placement.simulation import Simulation
 from regang_controller.scheduler.placement.topology import survey
@@ -156,28 +157,59 @@ def standby_places(
 
     A claim asks for the device alone, so it leaves nothing idle. `before` has the present claims.
     """
-    table, pod_set = usage.table, demand.pod_sets[0]
-    requests = pod_set.signature.footprint.requests
+    table = usage.table
+    among = ~_mask(table, [each.row for each in kept.places])
+    if demand.topology and demand.topology.required and kept.places:
+        domains = table.label(demand.topology.key).codes
+        among &= domains == domains[kept.places[0].row]
+    situation = usage, daemon_only, demand.pod_sets[0], among, _mask(table, before)
+    return _standby_for_resources(*situation) or _standby_for_claims(*situation)
+
+
+def _standby_for_resources(
+    usage: NodeUsage, daemon_only: NodeUsage, pod_set: PodSet, among: Mask, had: Mask
+) -> list[PodInfo]:
+    table, requests = usage.table, pod_set.signature.footprint.requests
     device = requests[0][0]
     if not is_device(device):
         return []
-    nodes, had = node_fit(table, pod_set.signature.rules), _mask(table, before)
+    nodes = node_fit(table, pod_set.signature.rules)
     none_free = usage.free(device, EVERY_PRIORITY) <= 0
     full = nodes.allowed & none_free & (slots(daemon_only, requests) > 0)
     not_ready = table.taint_sets().where(lambda all_: any(t.key == _NOT_READY for t in all_ or ()))
     # A new node offers its devices only a while after it is ready.
     starting = nodes.selected & (not_ready | (had & (daemon_only.free(device) <= 0)))
-    wanted = (full | starting) & ~_mask(table, [each.row for each in kept.places])
-    if demand.topology and demand.topology.required and kept.places:
-        domains = table.label(demand.topology.key).codes
-        wanted &= domains == domains[kept.places[0].row]
-    rows = np.flatnonzero(wanted)
+    rows = np.flatnonzero((full | starting) & among)
     rows = rows[np.lexsort((~had[rows], _slow_to_come_free(usage)[rows]))]
     # Nodes that are not ready may be broken, so they get no more than half of the claims.
     new = rows[starting[rows]][: _MOST_ON_STANDBY // 2]
     rows = np.concatenate([new, rows[~starting[rows]]])[:_MOST_ON_STANDBY]
     footprint = Footprint(requests[:1], (), ())
     return [PodInfo(pod_set.pods[0], row, footprint) for row in rows.tolist()]
+
+
+def _standby_for_claims(
+    usage: NodeUsage, daemon_only: NodeUsage, pod_set: PodSet, among: Mask, had: Mask
+) -> list[PodInfo]:
+    """Returns places that keep only DRA devices, on nodes where pods are using all of those."""
+    if (constraint := pod_set.constraints.get(DEVICE_FILTER)) is None:
+        return []
+    table, pod = usage.table, pod_set.pods[0]
+    full = among & node_fit(table, pod_set.signature.rules).allowed
+    full &= slots(daemon_only, pod_set.signature.footprint.requests) > 0
+    full &= constraint.capacity(usage, np.ones(table.size, np.int64)) == 0
+    for _, passes in constraint.checks(daemon_only):
+        full &= passes
+    rows = np.flatnonzero(full)
+    rows = rows[np.lexsort((~had[rows], _slow_to_come_free(usage)[rows]))]
+    places = []
+    for row in rows[:_MOST_ON_STANDBY].tolist():
+        place = PodInfo(pod, row, Footprint((), (), ()))
+        place.devices = constraint.reserve(daemon_only, pod, row).devices
+        in_use = {device for each in usage.on[row] if not each.nominee for device in each.devices}
+        if place.devices and in_use.issuperset(place.devices):
+            places.append(place)
+    return places
 
 
 def _mask(table: NodeTable, rows: Collection[int]) -> Mask:

@@ -374,11 +374,16 @@ class Reservations:
         return place
 
     def _publish(self, reservation: Reservation) -> None:
-        members = reservation.members.pending if reservation.members else ()
-        stopping = frozenset(
-            p.metadata.uid for p in members if p.spec.node_name and p.claim_names()
-        )
-        wanted = Wanted(reservation.holder, reservation.priority_class, reservation.rooms, stopping)
+        rooms, table = reservation.rooms, self._cache.table
+        # kube-scheduler would pass a placeholder for a pod of higher priority, but never a claim.
+        if (outranked := self._foreign_pods.claim_on(table, reservation.priority)).any():
+            rooms = {
+                node: room._replace(devices=())
+                if node in table.rows and outranked[table.rows[node]]
+                else room
+                for node, room in rooms.items()
+            }
+        wanted = Wanted(reservation.holder, reservation.priority_class, rooms)
         self._placeholders.put(reservation.name, wanted)
 
     def _add(self, reservation: Reservation) -> None:

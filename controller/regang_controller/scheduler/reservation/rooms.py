@@ -32,8 +32,6 @@ class Wanted(NamedTuple):
     priority_class: str
     rooms: Mapping[str, Room]
     """By node."""
-    stopping: frozenset[str] = frozenset()
-    """The uids of the failed attempt's members that have claims."""
 
 
 def rooms_of(

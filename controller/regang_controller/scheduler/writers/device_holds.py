@@ -4,15 +4,13 @@ It does count any allocated claim. So each device gets a claim in regang's names
 here, which the reservation's Job owns and takes along when it expires.
 
 kube-scheduler keeps a plain set of the devices in use, and drops a device when any claim releases
-it. So a hold never overlaps another claim: it is allocated just after that claim has gone. To win
-that moment, a leaving pod's claim loses its finalizer. kube-controller-manager then deletes it
-without deallocating it first, and only a deallocation wakes kube-scheduler's waiting pods.
+it. So a hold never overlaps another claim: it is allocated just after that claim has gone. In the
+moment between, the chart's admission policy refuses the device to other schedulers.
 
 For the same reason, kube-scheduler forgets a device that was given out twice as soon as either
 claim releases it. A hold then reminds it, for as long as the other claim has the device.
 """
 
-import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -22,12 +20,11 @@ from regang.api.resources import JOBS, RESOURCE_CLAIMS
 from regang.kube import dra
 from regang.kube.client import Client, ignore_status
 from regang.kube.dra import DeviceId, ResourceClaim
-from regang.kube.meta import Key, Meta, Owner
+from regang.kube.meta import Meta, Owner
 from regang_controller.runtime.workqueue import WorkQueue
 from regang_controller.scheduler.filters.devices import writes
-from regang_controller.scheduler.filters.devices.claims import Claims, Tracked, devices_of
+from regang_controller.scheduler.filters.devices.claims import Claims
 from regang_controller.scheduler.reservation.rooms import Wanted
-from regang_controller.services.stopping import for_each
 
 _REQUEST = "device"
 # No scheduler ever allocates a hold, so its class need not exist.
@@ -41,7 +38,6 @@ _NO_GANG = Holder(namespace="", gang="", purpose=Purpose.WAITING, since=0, began
 @dataclass(eq=False)
 class _Kept:
     devices: set[DeviceId]
-    stopping: frozenset[str]
     job: Meta | None = None
 
 
@@ -53,16 +49,14 @@ class DeviceHolds:
         self._namespace = namespace
         self._claims = claims
         self._queue: WorkQueue[str] = WorkQueue("device-holds", self._reconcile)
-        self._restoring: WorkQueue[Key] = WorkQueue("claim-finalizers", self._restore)
         self._by_reservation: dict[str, _Kept] = {}
         self._keepers: dict[DeviceId, list[_Kept]] = {}
         self._by_name: dict[str, DeviceId] = {}
-        self._unprotected: set[Key] = set()
         self._forgotten: set[DeviceId] = set()
         self._void: dict[str, str] = {}
         """By name, the uid of each hold that kube-scheduler no longer counts."""
         self.publish: Callable[[str, Wanted | None], None] = self.put
-        """Stores a reservation, and in doing so calls `put` and `prepare`."""
+        """Stores a reservation, and in doing so calls `put` and `on_job`."""
         claims.on_devices, claims.on_hold = self._on_devices, self._queue.add
         claims.on_released = self._on_released
 
@@ -71,10 +65,10 @@ class DeviceHolds:
         rooms = wanted.rooms.values() if wanted else ()
         devices = {device for room in rooms for device in room.devices}
         devices.update(self._forgotten if reservation == _REMINDERS else ())
-        kept = self._by_reservation.pop(reservation, None) or _Kept(set(), frozenset())
+        kept = self._by_reservation.pop(reservation, None) or _Kept(set())
         before, kept.devices = kept.devices, devices
         if wanted:
-            self._by_reservation[reservation], kept.stopping = kept, wanted.stopping
+            self._by_reservation[reservation] = kept
         for device in devices - before:
             self._keepers.setdefault(device, []).append(kept)
             self._by_name[writes.hold_name(device)] = device
@@ -84,22 +78,15 @@ class DeviceHolds:
                 del self._keepers[device], self._by_name[writes.hold_name(device)]
         for device in before | devices:
             self._queue.add(writes.hold_name(device))
-        for key in self._unprotected if before - devices else ():
-            self._restoring.add(key)
 
-    async def prepare(self, reservation: str, job: Meta) -> None:
-        """Notes the reservation's Job, and returns once its gang's members may be stopped."""
+    def on_job(self, reservation: str, job: Meta) -> None:
+        """Notes the Job that is to own a reservation's holds."""
         if kept := self._by_reservation.get(reservation):
             kept.job = job
             self._on_devices(kept.devices)
-            devices = kept.devices - self._forgotten
-            leaving = {each for device in devices for each in self._leaving(device, kept)}
-            await for_each(leaving, self._unprotect)
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._restoring.run(workers=2))
-            await self._queue.run(workers=16)
+        await self._queue.run(workers=16)
 
     def _on_devices(self, devices: Iterable[DeviceId]) -> None:
         for device in filter(self._keepers.__contains__, devices):
@@ -134,8 +121,7 @@ class DeviceHolds:
     async def _keep(self, name: str, device: DeviceId, hold: ResourceClaim | None) -> None:
         kept = self._keepers[device][-1]
         in_use = device in self._claims.naming and device not in self._forgotten
-        leaving = self._leaving(device, kept) if in_use else []
-        if kept.job is None or (in_use and not leaving):
+        if kept.job is None or in_use:
             return
         owner = Owner(JOBS.api_version, JOBS.kind, kept.job.name, kept.job.uid)
         metadata = {"labels": {names.RESERVATION: owner.name}, "ownerReferences": [owner]}
@@ -148,36 +134,7 @@ class DeviceHolds:
             return
         elif hold.owner(JOBS.kind) != owner:
             await self._client.patch(RESOURCE_CLAIMS.path(*hold.key), {"metadata": metadata})
-        elif not (in_use or hold.results):
+        elif not hold.results:
             results = dra.DeviceResults((dra.DeviceResult(_REQUEST, *device),))
             status = {"allocation": dra.AllocationResult(results)}
             await writes.patch_status(self._client, hold, status)
-        await for_each(leaving, self._unprotect)
-
-    def _leaving(self, device: DeviceId, kept: _Kept) -> list[Tracked]:
-        """Returns the device's claims that were made for a pod which is on its way out."""
-        return [
-            tracked
-            for key, tracked in self._claims.naming.get(device, {}).items()
-            if tracked.claim.owner("Pod")
-            and all(
-                uid in kept.stopping or pod.metadata.deletion_timestamp
-                for uid, pod in self._claims.users.get(key, {}).items()
-            )
-        ]
-
-    async def _unprotect(self, tracked: Tracked) -> None:
-        claim = tracked.claim
-        # One that is being deleted would go at once, while its pod may still use the devices.
-        if dra.FINALIZER in claim.metadata.finalizers and not claim.metadata.deletion_timestamp:
-            self._unprotected.add(claim.key)
-            await writes.set_protected(self._client, claim, False)
-
-    async def _restore(self, key: Key) -> None:
-        """Gives a claim its finalizer back once no reservation waits for its devices."""
-        tracked = self._claims.by_key.get(key)
-        if tracked and any(device in self._keepers for device in devices_of(tracked.claim)):
-            return
-        if tracked:
-            await writes.set_protected(self._client, tracked.claim, True)
-        self._unprotected.discard(key)

@@ -167,7 +167,7 @@ class Placeholders:
             assert state.job is not None
             job = state.job
             await for_each(due, write)
-            await self._holds.prepare(name, job)
+            self._holds.on_job(name, job)
         except ApiError as error:
             state.job, state.refused = None, error.status in (400, 403, 422)
             if state.refused:
