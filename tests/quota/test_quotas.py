@@ -1,5 +1,7 @@
 """Gangs under the API server's real quota admission, with the real Argo controller."""
 
+import time
+
 import pytest
 
 from regang.api import names
@@ -172,6 +174,8 @@ def later_pods_do_not_starve_a_gang(w):
     w.submit(of_steps("wf", 3))
     says(w, "wf", "waits for other pods to end")
     until(lambda: w.namespace in str(webhooks(w).get("quota")), "the webhook")
+    # A creation time has whole seconds, and a pod of the gang's own second counts as earlier.
+    time.sleep(1)
     assert try_pod(w, "later") is None
     w.pods.end("earlier", 0)
     w.api.wait("ResourceQuota", "team", lambda found: found["status"]["used"][GPUS] == "1")

@@ -154,7 +154,7 @@ def _restarting(failed: GangView | None, kept: ReservationView) -> GangView:
         placed=0,
         gpus=max(failed.gpus if failed else 0, kept.gpus),
         created_at=kept.created_at,
-        reason=kept.summary,
+        reason=failed.reason if failed and silence.STOPPED in failed.reason else kept.summary,
         step=failed.step if failed else "",
     )
 

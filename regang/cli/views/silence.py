@@ -8,6 +8,7 @@ from regang.argo import held
 from regang.groups import causes
 from regang.kube.pods import Pod
 
+STOPPED = "stopped answering. The wait lasts until"
 _FENCE = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
 _NODES_NAMED = 3
 
@@ -33,7 +34,7 @@ def describe(pods: Sequence[Pod], silent: Collection[str], cause: Cause | None =
             ", or until Kubernetes has evicted the member and its peers on live nodes have ended"
         )
     return (
-        f"{what} stopped answering. The wait lasts until {until}. If the machine is off, end it "
+        f"{what} {STOPPED} {until}. If the machine is off, end it "
         f"now with `kubectl taint node {nodes[0]} {_FENCE}`"
     )
 
