@@ -16,6 +16,7 @@ import msgspec
 
 from regang.api import resources
 from regang.dra_caches import DraCaches
+from regang.groups.reservation_names import reservation_name
 from regang.kube.cache import Cache
 from regang.kube.client import Client
 from regang.kube.errors import ApiError
@@ -24,7 +25,6 @@ from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 from regang_controller.context import Context, LeaderContext
 from regang_controller.controllers import gangs
-from regang_controller.scheduler.reservation.identity import reservation_name
 from regang_controller.services import stopping
 from regang_controller.services.classifier import Classifier
 from regang_controller.services.failed_nodes import FailedNodeCache

@@ -189,7 +189,7 @@ def topology_aware_scheduling_replaces_a_quarantined_node(w, queue):
     assert all(pod["spec"]["nodeSelector"]["kubernetes.io/hostname"] != bad for pod in second)
     finish(w, second)
     assert phase(w, "wf") == "Succeeded"
-    assert queue.admissions() == [ONCE]
+    assert queue.admissions() == [ONCE], queue.evictions()
 
 
 @scenes.of(steps_form)

@@ -4,11 +4,11 @@ import pytest
 
 from regang.api import names
 from regang.api.reservations import Purpose, Record
+from regang.groups.reservation_names import reservation_name
 from regang.kube.meta import Meta, timestamp
 from regang_controller.scheduler.reservation.identity import (
     failed_attempt,
     holder_of,
-    reservation_name,
 )
 from regang_controller.scheduler.reservation.rooms import KARPENTER_NODE
 from regang_controller.scheduler.writers import placeholder_objects

@@ -8,6 +8,7 @@ from regang.argo.recreate import recreate
 from regang.groups import causes, kueue
 from regang.groups.kueue import Group
 from regang.groups.members import is_live
+from regang.groups.reservation_names import reservation_name
 from regang.groups.step_members import step_gang
 from regang.kube.cache import Cache
 from regang.kube.client import STRATEGIC, ignore_status
@@ -19,7 +20,6 @@ from regang_controller.controllers.kueue import decisions
 from regang_controller.runtime.index import Index
 from regang_controller.runtime.recreation_limiter import RecreationLimiter
 from regang_controller.runtime.workqueue import WorkQueue
-from regang_controller.scheduler.reservation.identity import reservation_name
 from regang_controller.scheduler.reservation.retry_room import RetryRoom
 from regang_controller.services import stopping
 from regang_controller.services.workflow_cache import WorkflowCache

@@ -9,6 +9,7 @@ from regang.api import names
 from regang.api.gang import Cause
 from regang.api.reservations import Holder
 from regang.groups import causes, retrying
+from regang.groups.reservation_names import reservation_name
 from regang.kube.meta import Key, Owner, epoch
 from regang.kube.pods import Pod
 from regang.verdict import Evidence, never_started
@@ -64,7 +65,7 @@ class RetryReservations:
         policies, now = self._context.policies, self._context.clock()
         if not (members and node_name and policies.current.reservations.enabled):
             return
-        namespace, name = members[0].metadata.namespace, identity.reservation_name(members[0])
+        namespace, name = members[0].metadata.namespace, reservation_name(members[0])
         uids = {pod.metadata.uid for pod in placed}
         if retrying.has_lost_its_turn(members):
             self._asked_for[name] = uids
@@ -124,7 +125,7 @@ class RetryReservations:
             pod
             for pod in self._context.pods.items.values()
             if pod.metadata.labels.get(names.ARGO_WORKFLOW) == holder.workflow
-            and identity.reservation_name(pod) == name
+            and reservation_name(pod) == name
             and identity.is_later_attempt(pod, holder.failed)
         ]
         return bool(later) and not any(pod.awaits_node for pod in later)

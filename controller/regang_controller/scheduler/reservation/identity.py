@@ -1,4 +1,4 @@
-"""Names a gang's reservation, so that the next attempt of a workflow's step finds it."""
+"""Describes the gang that holds a reservation, and tells its attempts apart."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,6 @@ from regang.groups.membership import display_name, scheduling_key
 from regang.groups.rendezvous import digest
 from regang.groups.step_members import attempts_key
 from regang.kube.pods import Pod
-
-
-def reservation_name(member: Pod) -> str:
-    """Returns the name of the reservation of this pod's gang."""
-    key = scheduling_key(member)
-    parts = (key.namespace, step) if (step := attempts_key(member)) else key
-    return f"reservation-{digest(*parts)}"
 
 
 def holder_of(

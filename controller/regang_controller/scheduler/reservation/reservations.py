@@ -11,6 +11,7 @@ import msgspec
 
 from regang.api import names, reservations
 from regang.api.reservations import Holder, Purpose
+from regang.groups.reservation_names import reservation_name
 from regang.kube.meta import timestamp
 from regang.kube.pods import Pod
 from regang_controller.scheduler.argo_hooks import is_steered_retry
@@ -26,7 +27,7 @@ from regang_controller.scheduler.pausable import Pausable
 from regang_controller.scheduler.placement.pod_sets import Demand, Members
 from regang_controller.scheduler.queue.active import ActiveQueue
 from regang_controller.scheduler.reservation.backfill import end_in_time, usable
-from regang_controller.scheduler.reservation.identity import holder_of, reservation_name
+from regang_controller.scheduler.reservation.identity import holder_of
 from regang_controller.scheduler.reservation.reservation import Planner, Reservation, Standby
 from regang_controller.scheduler.reservation.rooms import KARPENTER_NODE, Room, Wanted, rooms_of
 from regang_controller.scheduler.writers.placeholders import Placeholders

@@ -10,10 +10,10 @@ from regang.api import names
 from regang.api.reservations import Holder
 from regang.groups.membership import is_required, scheduling_key
 from regang.groups.rendezvous import number
+from regang.groups.reservation_names import reservation_name
 from regang.kube.pods import Pod
 from regang_controller.scheduler.event_queue import EventQueue
 from regang_controller.scheduler.placement.pod_sets import Members
-from regang_controller.scheduler.reservation.identity import reservation_name
 from regang_controller.scheduler.reservation.reservations import Reservations
 from regang_controller.scheduler.sources.declaration import LARGEST_GANG, topology_of
 from regang_controller.scheduler.writers.placeholders import Placeholders
