@@ -13,13 +13,14 @@ from msgspec import Meta
 
 from regang.kube.meta import Object, PartialStruct
 
+MAX_COUNT = 2**31 - 1
 MAX_FAILURES = 100
 MAX_NAME = 253
 MAX_TEXT = 1024
 
 Name = Annotated[str, Meta(max_length=MAX_NAME)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
-Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 Time = Annotated[datetime, Meta(tz=True)]
 
 

@@ -117,7 +117,10 @@ def _show(report: losses.Report, *, offline: bool) -> None:
             f"{report.from_incidents:,}. `regang report` has the details."
         )
     terminal.say()
-    rules = ((r.cause, r.rule, f"{r.pods:,}", hours(r.gpu_hours)) for r in report.rules)
+    rules = (
+        (verdicts.blame(r.cause, r.unclear), r.rule, f"{r.pods:,}", hours(r.gpu_hours))
+        for r in report.rules
+    )
     terminal.table(("CAUSE", "RULE", "PODS", "GPU-HOURS"), rules)
     if report.nodes:
         terminal.say()

@@ -60,7 +60,13 @@ def _show_pods(saved: Iterable[tuple[Pod, float]], output: str | None) -> None:
         terminal.dump(found, output)
     elif found:
         rows = (
-            (v["pod"], v["cause"], v["rule"], "yes" if v["nodeAtFault"] else "no", v["summary"])
+            (
+                v["pod"],
+                verdicts.blame(v["cause"], "unclear" in v),
+                v["rule"],
+                "yes" if v["nodeAtFault"] else "no",
+                v["summary"],
+            )
             for v in found
         )
         terminal.table(("POD", "CAUSE", "RULE", "NODE-AT-FAULT", "SUMMARY"), rows)
@@ -172,11 +178,16 @@ def _show_workflow(
 def _row(attempt: Attempt) -> tuple[terminal.Cell, ...]:
     nodes, verdict = attempt.nodes, attempt.verdict
     more = f",+{len(nodes) - _NODES_NAMED}" if len(nodes) > _NODES_NAMED else ""
-    blame = (
-        ("unclear" if verdict.unclear else verdict.cause, verdict.rule) if verdict else (None, None)
-    )
+    cause = verdicts.blame(verdict.cause, verdict.unclear) if verdict else None
     places = ",".join(nodes[:_NODES_NAMED]) + more
-    return attempt.step, attempt.attempt, attempt.phase, places, *blame
+    return (
+        attempt.step,
+        attempt.attempt,
+        attempt.phase,
+        places,
+        cause,
+        verdict.rule if verdict else None,
+    )
 
 
 def _details(attempt: Attempt) -> list[str]:

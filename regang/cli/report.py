@@ -25,6 +25,7 @@ _UNITS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([wdhms])"
 _ROWS = 10
 _COST = ("FAILURES", "IDLE-GPU-HOURS", "REDONE-GPU-HOURS")
+_TICKET = ("REPEAT-OFFENDER", "FAULTS", "GPU", "PROVIDER-ID", "LAST", "RULES")
 _RECOVERY = {
     Recovery.SUCCEEDED: "succeeded",
     Recovery.RESTARTED: "restarted",
@@ -34,8 +35,8 @@ _RECOVERY = {
 }
 _CSV_COLUMNS = (
     *("by", "name", "failures", "idleGpuHours", "redoneGpuHours"),
-    *("faults", "repeatOffender", "providerID", "gpuProduct", "rules"),
-    *("firstFailure", "lastFailure", "since", "until", "unclear"),
+    *("faults", "unconfirmedFaults", "repeatOffender", "providerID", "gpuProduct", "rules"),
+    *("firstFault", "lastFault", "since", "until", "unclear"),
     *(f"recovery.{each}" for each in Recovery),
     *(f"secondsToRecover.{each}" for each in ("median", "p90", "longest")),
     *(f"observed.{each}" for each in ("failures", "wouldRetry", "idleGpuHours")),
@@ -120,11 +121,10 @@ def _show(found: Totals, namespace: str) -> None:
     if not namespace:
         _table("NAMESPACE", found.namespaces)
     _table("NODE", found.nodes)
-    if offenders := [node for node in found.nodes if node.repeat_offender]:
+    if offenders := [node for node in found.nodes if node.faults + node.unconfirmed_faults > 1]:
         terminal.say()
-        header = ("REPEAT-OFFENDER", "FAULTS", "GPU", "PROVIDER-ID", "FIRST", "LAST", "RULES")
-        offenders.sort(key=lambda node: -node.faults)
-        terminal.table(header, map(_ticket, offenders[:_ROWS]))
+        offenders.sort(key=lambda node: (-node.faults, -node.unconfirmed_faults))
+        terminal.table(_TICKET, map(_ticket, offenders[:_ROWS]))
         _say_what_is_left_out(offenders)
 
 
@@ -145,8 +145,10 @@ def _say_what_is_left_out(shares: Sequence[Share]) -> None:
 
 
 def _ticket(node: NodeShare) -> tuple[terminal.Cell, ...]:
-    machine = node.name, node.faults, node.gpu_product, node.provider_id
-    return *machine, node.first_failure, node.last_failure, _counts(node.rules)
+    unconfirmed = node.unconfirmed_faults and f"{node.unconfirmed_faults} unconfirmed"
+    faults = " + ".join(str(each) for each in (node.faults, unconfirmed) if each)
+    machine = node.gpu_product, node.provider_id
+    return node.name, faults, *machine, node.last_fault, _counts(node.rules)
 
 
 def _counts(rules: dict[str, int]) -> str:

@@ -59,10 +59,13 @@ class NodeShare(Share, kw_only=True):
     gpu_product: str
     faults: int
     """The separate occasions on which the node was at fault."""
+    unconfirmed_faults: int
+    """Further occasions, of which only one namespace's own output tells."""
     repeat_offender: bool
     rules: dict[str, int]
-    first_failure: str
-    last_failure: str
+    """The failures that blame the node, by rule. A drain or a preemption is not among them."""
+    first_fault: str | None
+    last_fault: str | None
 
 
 class TimeToRecover(msgspec.Struct, rename="camel"):
@@ -185,7 +188,9 @@ def _costliest_first(share: Share) -> tuple[float, int, str]:
 
 
 def _node_share(group: Sequence[Loss]) -> NodeShare:
-    host, faults = group[-1].incident.spec.node, _faults(group)
+    host = group[-1].incident.spec.node
+    blamed = [loss for loss in group if loss.incident.spec.evidence != "none"]
+    faults = _occasions(_confirmed(blamed))
     return _added(
         NodeShare,
         group,
@@ -193,19 +198,23 @@ def _node_share(group: Sequence[Loss]) -> NodeShare:
         provider_id=host.provider_id,
         gpu_product=max(loss.incident.spec.node.gpu_product for loss in group),
         faults=faults,
+        unconfirmed_faults=max(0, _occasions(blamed) - faults),
         repeat_offender=faults > 1,
-        rules=dict(Counter(loss.incident.spec.rule for loss in group).most_common()),
-        first_failure=timestamp(group[0].at),
-        last_failure=timestamp(group[-1].at),
+        rules=dict(Counter(loss.incident.spec.rule for loss in blamed).most_common()),
+        first_fault=timestamp(blamed[0].at) if blamed else None,
+        last_fault=timestamp(blamed[-1].at) if blamed else None,
     )
 
 
-def _faults(group: Sequence[Loss]) -> int:
-    """Counts a node's faults. As with strikes, what a tenant can fake needs two namespaces."""
-    blamed = [loss for loss in group if loss.incident.spec.evidence != "none"]
-    if len({loss.incident.metadata.namespace for loss in blamed}) < 2:
-        blamed = [loss for loss in blamed if loss.incident.spec.evidence == "platform"]
-    times = itertools.pairwise([-math.inf, *(loss.at for loss in blamed)])
+def _confirmed(blamed: Sequence[Loss]) -> Sequence[Loss]:
+    """Leaves out what a tenant can fake, unless two namespaces agree, as strikes do."""
+    if len({loss.incident.metadata.namespace for loss in blamed}) > 1:
+        return blamed
+    return [loss for loss in blamed if loss.incident.spec.evidence == "platform"]
+
+
+def _occasions(found: Sequence[Loss]) -> int:
+    times = itertools.pairwise([-math.inf, *(loss.at for loss in found)])
     return sum(later - earlier > SAME_FAULT_SECONDS for earlier, later in times)
 
 

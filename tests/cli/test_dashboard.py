@@ -167,7 +167,9 @@ def test_the_history_needs_no_pod(kube, page):
 
         page.get_by_role("button", name="gpu-1").click()
         expect(page.locator("#node")).to_contain_text("no longer has this node")
-        expect(page.locator("#node-failures li")).to_have_count(2)
+        expect(page.locator("#node-failures li[data-key]")).to_have_count(2)
+        told = r"Repeat offender At fault 2 times.*2 failures, 6 GPU-hours idle and up to 12 redone"
+        expect(page.locator("#node-total")).to_have_text(re.compile(told))
         kube.api.delete("Incident")
         expect(page.locator("#chart")).to_have_text("No incident in the last 24 hours.")
 
@@ -259,7 +261,7 @@ def test_the_filter_and_the_themes(page):
             expect(page.locator("#troubled li")).to_have_count(count)
         page.fill("#filter", "workflow:job-1 -node:gpu-7")
         page.reload()
-        expect(page.locator("#pods b")).to_have_text(["team/run-6"])
+        expect(page.locator("#pods b")).to_have_text(["team/run-5", "team/run-6"])
         expect(page.locator("#verdicts")).to_have_text("Nothing matches the filter.")
 
         expect(page.locator("body")).to_have_css("background-color", "rgb(243, 245, 248)")

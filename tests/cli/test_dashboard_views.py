@@ -8,8 +8,9 @@ from regang.api.incident import Recovery
 from regang.argo.workflow import Workflow
 from regang.cli.web.board import Board, Choice
 from regang.cli.web.query import Query, facts
+from regang.incidents.runs import step_key
 from regang.incidents.steps import Steps
-from regang.kube.meta import timestamp
+from regang.kube.meta import Owner, timestamp
 from tests.builders import REJECTED, pod
 from tests.incidents.records import START, failure, incident
 
@@ -74,6 +75,31 @@ def test_an_incident_takes_the_place_of_its_pod_and_not_of_a_later_one():
     recorded = [incident(failure(10, pod="fit", id=rejected.metadata.uid))]
     assert listed([rejected], recorded) == [("fit", 1, "gpu-ecc-error")]
     assert len(listed([failed("fit", START + 20, START + 30)], recorded)) == 2
+
+
+def test_a_gang_that_goes_on_loses_only_the_member_that_failed():
+    gang = {"labels": {names.GANG: "fit", names.GANG_SIZE: "2"}}
+    at_work = [failed(name, START, 0, status={"phase": "Running"}, **gang) for name in "bc"]
+    lost = failed("a", START, START + 10, **gang)
+    assert listed([*at_work, lost]) == [("a", 1, "exit-code")]
+    assert listed([at_work[0], lost]) == [("a", 2, "exit-code")]
+
+
+def test_an_incident_does_not_hide_an_attempt_that_began_in_its_second():
+    def member(attempt, created):
+        step = {names.ARGO_NODE_NAME: f"wf({attempt}).member(0:0)"}
+        name = f"try-{attempt}"
+        return failed(name, created, created + 10, labels={names.GANG: "fit"}, annotations=step)
+
+    first, second = member(0, START), member(1, START + 10)
+    for each in (first, second):
+        each.metadata.owner_references = (Owner(kind="Workflow", uid="wf", controller=True),)
+        each.metadata.labels[names.ARGO_WORKFLOW] = "wf"
+    gang = {"gang": "fit", "members": 2, "step": "wf(0).member(1:1)", "step_key": step_key(first)}
+    assert listed([first, second], [incident(failure(10, pod="lost", **gang))]) == [
+        ("try-1", 1, "exit-code"),
+        ("lost", 2, "gpu-ecc-error"),
+    ]
 
 
 @pytest.mark.parametrize(

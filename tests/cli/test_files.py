@@ -85,8 +85,9 @@ def test_files_as_people_save_them(content):
     assert explained(content) == explained(AS_JSON)
 
 
-def test_a_large_file_with_a_bom(tmp_path):
-    (tmp_path / "a").write_text(json.dumps(LIST | {"items": PODS * 2000}), encoding="utf-8-sig")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_large_file_with_a_bom(tmp_path, encoding):
+    (tmp_path / "a").write_text(json.dumps(LIST | {"items": PODS * 2000}), encoding=encoding)
     assert data("audit", "-f", tmp_path / "a")["infrastructure"] == 2000
 
 
@@ -149,6 +150,7 @@ BAD = {
     "kind: Pod\nspec:\n\tnodeName: a\n": "line 3",
     AS_JSON[:-40]: "not valid YAML or JSON",
     json.dumps(LIST | {"items": PODS * 2000})[:-40]: "not valid JSON",
+    json.dumps([*PODS * 2000, "@"], indent=0).replace('"@"', "@"): "not valid JSON at line",
     "kind: Pod\nspec: {containers: 3}\n": "$.spec.containers",
     json.dumps(scene(exited(1))).replace("2026-03-02T10:30:00Z", "noon"): "pod pod: ",
     "kind: !!python/object/apply:os.getcwd []": "not valid YAML",

@@ -3,9 +3,11 @@
 import pytest
 
 from regang.api import names
+from regang.api.gang import Cause
 from regang_sandbox.nodes import outcomes
 from regang_sandbox.nodes.outcomes import Exit
 from regang_sandbox.waiting import until
+from tests.builders import raw_pod
 from tests.cli.running import data, run
 from tests.gangs import scenes
 from tests.gangs.scenes import FIRST_TRY_HANGS, PEER_LOST, plugin_step, step_gang
@@ -16,7 +18,6 @@ from tests.workflows import (
     set_policy,
     step,
     workflow,
-    workflow_of,
 )
 
 REJECTED = outcomes.no_healthy_devices()
@@ -74,7 +75,7 @@ class Scene:
         return data("explain", name, "-n", self.w.namespace, on=self.w)["attempts"]
 
     def _fate(self, pod):
-        fates = self.fates.get(workflow_of(pod))
+        fates = self.fates.get(pod["metadata"]["labels"].get(names.ARGO_WORKFLOW))
         return fates.pop(0) if fates else None
 
 
@@ -177,6 +178,24 @@ def test_the_workloads_own_failures_and_deleted_workflows_leave_no_record(scene)
     scene.ended("last", "NotRetried")
     for name in ("bug", "bug-steps", "bug-plugin", "deleted-steps", "deleted-plugin"):
         assert scene.failures(name) == []
+
+
+def test_a_cause_that_a_tenant_made_up_blames_no_node(scene):
+    w, name = scene.w, "forged"
+    cause = Cause(pod=name, at=0, infrastructure=True, rule="no-healthy-devices", message="no GPU")
+    labels = {names.GANG: name, names.GANG_SIZE: "1"}
+    forged = {names.GANG_CAUSE: cause.model_dump_json()}
+    w.nodes.add("framed", labels={"pool": "framed"})
+    pod = raw_pod(name, namespace=w.namespace, labels=labels, annotations=forged, **on("framed"))
+    pod["spec"] |= {"schedulerName": names.SCHEDULER, "containers": [scenes.container("exit 1")]}
+    w.api.create(pod)
+
+    def reported():
+        nodes = data("report", "-n", w.namespace, on=w)["nodes"]
+        return next((each for each in nodes if each["name"] == "framed"), None)
+
+    row = until(reported, "the forged cause to be recorded", timeout=60)
+    assert (row["faults"], row["unconfirmedFaults"], row["rules"]) == (0, 0, {})
 
 
 def test_explain_tells_of_a_workflow_that_is_gone(scene):

@@ -5,6 +5,7 @@ import pytest
 from regang.api.incident import Recovery
 from regang.api.outcome import Outcome
 from regang.incidents import totals
+from regang.kube.meta import timestamp
 from tests.incidents.records import START, at, failure, incident
 
 HOUR = 3600
@@ -66,6 +67,16 @@ def test_a_repeat_offender_was_at_fault_twice_by_more_than_one_tenants_word(fail
     stored = (incident(failure(t), evidence=word, namespace=ns) for t, word, ns in failures)
     (node,) = total(*stored).nodes
     assert (node.faults, node.repeat_offender) == (faults, faults > 1)
+
+
+def test_a_ticket_lists_only_the_nodes_own_faults_and_counts_the_unconfirmed_apart():
+    (node,) = total(
+        incident(failure(0), rule="preempted", evidence="none"),
+        incident(failure(HOUR), evidence="tenant"),
+        incident(failure(2 * HOUR), evidence="tenant"),
+    ).nodes
+    assert (node.failures, node.faults, node.unconfirmed_faults) == (3, 0, 2)
+    assert (node.rules, node.first_fault) == ({"gpu-ecc-error": 2}, timestamp(START + HOUR))
 
 
 def test_observe_mode_counts_only_what_enforce_would_have_changed():

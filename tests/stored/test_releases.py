@@ -11,11 +11,14 @@ import pytest
 
 from regang.api import health, names
 from regang.api.gang import GangSpec, GangStatus
+from regang.api.incident import Incident
 from regang.api.policy import PolicySpec, PolicyStatus
 from tests.builders import node
 
 RELEASES = [json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("*.json"))]
-OBJECTS = [each for release in RELEASES for each in release["objects"]]
+STORED = [each for release in RELEASES for each in release["objects"]]
+INCIDENTS = [each for each in STORED if each["kind"] == "Incident"]
+OBJECTS = [each for each in STORED if each not in INCIDENTS]
 RECORDS = [each for release in RELEASES for each in release["nodeAnnotations"].values()]
 MODELS = {"Gang": (GangSpec, GangStatus), "ClusterRetryPolicy": (PolicySpec, PolicyStatus)}
 
@@ -37,7 +40,15 @@ def test_the_models_read_every_field(stored):
     assert read == stored["status"]
 
 
+@pytest.mark.parametrize("stored", INCIDENTS, ids=lambda each: each["metadata"]["name"])
+def test_an_incident_is_read_whole(stored):
+    read = msgspec.json.decode(json.dumps(stored), type=Incident)
+    assert json.loads(msgspec.json.encode(read.spec)) == stored["spec"]
+
+
 def test_the_crds_keep_every_field(kube):
+    for stored in INCIDENTS:
+        assert kube.api.create(stored, fieldValidation="Strict")["spec"] == stored["spec"]
     for stored in OBJECTS:
         kind, name = stored["kind"], stored["metadata"]["name"]
         kube.api.create(stored, fieldValidation="Strict")

@@ -22,6 +22,7 @@ class RuleLoss(View):
     cause: str
     pods: int
     gpu_hours: float
+    unclear: bool
 
 
 class NodeLoss(View):
@@ -65,6 +66,7 @@ class Loss(msgspec.Struct, gc=False):
     log_not_read: bool
     at: float | None
     gpu_hours: float
+    unclear: bool
     from_incident: bool = False
 
 
@@ -73,7 +75,7 @@ def report(losses: list[Loss]) -> Report:
     ours = [loss for loss in losses if loss.cause == "infrastructure"]
     blamed = [loss for loss in ours if loss.node_at_fault is not None]
     rules = [
-        RuleLoss(rule, group[0].cause, len(group), _hours(group))
+        RuleLoss(rule, group[0].cause, len(group), _hours(group), group[0].unclear)
         for rule, group in _grouped(losses, lambda loss: loss.rule)
     ]
     nodes = [
@@ -90,7 +92,7 @@ def report(losses: list[Loss]) -> Report:
         last_failure=_time(max, losses),
         logs_not_read=sum(loss.log_not_read for loss in losses),
         from_incidents=sum(loss.from_incident for loss in losses),
-        rules=sorted(rules, key=lambda each: each.cause),
+        rules=sorted(rules, key=lambda each: (each.cause, not each.unclear)),
         nodes=nodes,
     )
 
@@ -111,6 +113,7 @@ def of_pod(pod: Pod, verdict: Shown, *, has_log: bool) -> Loss:
         log_not_read=verdict.cause == "user" and not has_log and bool(log_containers(pod)),
         at=at,
         gpu_hours=hours,
+        unclear=verdict.unclear,
     )
 
 
@@ -125,6 +128,7 @@ def of_record(recorded: totals.Loss) -> Loss:
         log_not_read=False,
         at=recorded.at,
         gpu_hours=recorded.idle_gpu_hours + recorded.redone_gpu_hours,
+        unclear=spec.cause == "unclear",
         from_incident=True,
     )
 

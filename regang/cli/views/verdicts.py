@@ -25,6 +25,11 @@ class Shown(View, omit_defaults=True):
     unclear: bool = False
 
 
+def blame(cause: str, unclear: bool) -> str:
+    """Returns the word for a cause in a table. In data, an unclear failure is the user's."""
+    return "unclear" if unclear else cause
+
+
 class Unreadable(ValueError):
     """Raised for a pod that no API server would have stored."""
 

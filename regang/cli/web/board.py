@@ -20,6 +20,7 @@ from regang.cli.web.history import Chart, History, Period
 from regang.cli.web.query import Query, facts
 from regang.cli.web.retries import Retries
 from regang.groups.silent_nodes import is_silent
+from regang.incidents.totals import NodeShare
 from regang.kube.nodes import Node
 from regang.kube.pods import Pod
 
@@ -53,6 +54,7 @@ class State(View):
     chart: Chart
     node: NodeDetail | None
     node_failures: Listed[FailureView] | None
+    node_total: NodeShare | None
 
 
 class Board:
@@ -138,6 +140,7 @@ class Board:
             chart=chart,
             node=self._fleet.detail(choice.node, kept or ()),
             node_failures=on_node,
+            node_total=self._history.of_node(choice.node) if choice.node else None,
         )
 
     def _finished(self, failures: Listed[FailureView]) -> Listed[FailureView]:

@@ -149,7 +149,7 @@ def _describe(setback: setbacks.Setback, failed: dict[str, _Failed]) -> Seen | N
         members=setback.members,
         gpus=setback.gpus(gpus.of_pod),
         node=named.pod.spec.node_name if named else "",
-        cause="unclear" if cause.unclear else blamed,
+        cause=verdicts.blame(blamed, cause.unclear),
         rule=cause.rule,
         summary=cause.message,
     )

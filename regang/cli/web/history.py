@@ -72,6 +72,14 @@ class History:
         chart = Chart(total, totals.over_time(losses, since, now, bar))
         return Listed(list(map(msgspec.structs.replace, rows)), len(losses) + len(others)), chart
 
+    def of_node(self, name: str) -> totals.NodeShare | None:
+        """Returns the row of `regang report --since 30d` for the last machine with this name."""
+        now = self._clock()
+        own = (loss for loss in self._all_losses(now) if loss.incident.spec.node.name == name)
+        recent = [loss for loss in own if loss.at >= now - PERIODS["30d"][0]]
+        last = recent[-1].incident.spec.node.provider_id if recent else ""
+        return next((each for each in totals.by_node(recent) if each.provider_id == last), None)
+
     def _all_losses(self, now: float) -> list[totals.Loss]:
         if self._losses is None or now - self._summed_at > _SUM_EVERY:
             self._losses, self._summed_at = totals.losses(self._incidents.values(), 0, now), now

@@ -7,7 +7,7 @@ import msgspec
 
 from regang.api import names
 from regang.api.gang import Cause, Phase
-from regang.api.incident import MAX_NAME, MAX_TEXT, Failure, Host, IncidentSpec, Recovery
+from regang.api.incident import MAX_COUNT, MAX_NAME, MAX_TEXT, Failure, Host, IncidentSpec, Recovery
 from regang.api.outcome import Outcome
 from regang.argo import error_status, held, node_names, unclear_retries
 from regang.groups import causes, rendezvous
@@ -107,11 +107,11 @@ class Findings:
             workflow=work.workflow.name if work.workflow else "",
             workflow_uid=work.workflow.uid if work.workflow else "",
             step=known.step[:MAX_TEXT],
-            attempt=min(sum(known.attempts), 2**31 - 1),
+            attempt=min(sum(known.attempts), MAX_COUNT),
             gang=known.gang.name[:MAX_NAME] if known.gang else "",
             pod=cause.pod[:MAX_NAME],
-            members=setback.members,
-            gpus=min(setback.gpus(lambda pod: gpus.of_pod(pod, self._context.dra)), 2**31 - 1),
+            members=min(setback.members, MAX_COUNT),
+            gpus=min(setback.gpus(lambda pod: gpus.of_pod(pod, self._context.dra)), MAX_COUNT),
             started_at=moment(min(at, sorted(starts)[:needed][-1])) if has_run else None,
             failed_at=moment(at),
             idle_until=moment(at) if is_spare else None,

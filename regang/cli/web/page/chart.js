@@ -1,7 +1,7 @@
 // Lost GPU-hours over time, as stacked bars.
 
 import { byId, element, fill } from "./dom.js";
-import { counted, hours, minute } from "./format.js";
+import { cost, counted, hours, minute } from "./format.js";
 
 const [WIDTH, HEIGHT] = [1000, 100];
 
@@ -17,9 +17,6 @@ function roundUp(number) {
   const power = 10 ** Math.floor(Math.log10(number));
   return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= number);
 }
-
-const cost = (each) => `${counted(each.failures, "failure")}, ${hours(each.idleGpuHours)} GPU-hours idle ` +
-  `and up to ${hours(each.redoneGpuHours)} redone`;
 
 export function showChart({ total, bars }, whenEmpty) {
   const key = (look, number, words, title) =>

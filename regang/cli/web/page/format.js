@@ -13,6 +13,9 @@ export const counted = (number, noun) => `${count(number)} ${noun}${number === 1
 export const hours = (number) =>
   count(number >= 100 ? Math.round(number) : Number(number.toFixed(number >= 1 ? 1 : 2)));
 
+export const cost = (each) => `${counted(each.failures, "failure")}, ${hours(each.idleGpuHours)} GPU-hours idle ` +
+  `and up to ${hours(each.redoneGpuHours)} redone`;
+
 export function duration(seconds) {
   if (seconds < 120) return `${Math.max(0, Math.floor(seconds))} s`;
   if (seconds < 7200) return `${Math.floor(seconds / 60)} min`;

@@ -59,7 +59,7 @@ function show(status) {
   setText("failure-count", failures.total ? `${count(failures.total)} in ${period}` : "");
   fill(byId("verdicts"), listed(failures, failureRow, none("failure is known"),
     failures.rows.length < 1000 && element("button", { id: "more" }, "Show more")));
-  if (choice.node) showNode(choice.node, state.node, state.nodeFailures);
+  if (choice.node) showNode(choice.node, state.node, state.nodeFailures, state.nodeTotal);
   if (choice.node && !byId("node").open) byId("node").show();
 }
 

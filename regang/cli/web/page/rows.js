@@ -10,6 +10,7 @@ const RECOVERIES = {
   Succeeded: ["good", "Retry succeeded"],
   FailedAgain: ["quarantined", "Retry failed"],
 };
+const PHASES = { Running: "good", Succeeded: "good", Failed: "quarantined", Error: "quarantined" };
 const PURPOSES = { Retry: "to restart", Waiting: "to start" };
 
 export const badge = (tone, text) => element("span", `badge ${tone}`, text);
@@ -41,7 +42,7 @@ export const podRow = (pod) =>
 
 export const gangRow = (gang) =>
   row(`${gang.namespace}/${gang.workflow}/${gang.name}/${gang.createdAt}`,
-    badge(gang.phase === "Running" ? "good" : "waiting", gang.phase), [`${gang.namespace}/${gang.name}`],
+    badge(PHASES[gang.phase] ?? "waiting", gang.phase), [`${gang.namespace}/${gang.name}`],
     dotted(`${gang.placed}/${gang.size} placed`, counted(gang.gpus, "GPU"), labelled("since", clock(gang.createdAt))),
     dotted(labelled("workflow", workflowLink(gang)), labelled("step", gang.step)), [gang.reason]);
 
