@@ -9,6 +9,7 @@ from pydantic import Field
 
 from hack import docs
 from regang.api.model import Model
+from regang.groups import causes
 from regang.verdict.rules import RULES
 
 ROOT = docs.DOCS.parent
@@ -54,8 +55,8 @@ def test_the_manual_has_each_rule_that_only_a_gang_reports():
     source = "".join(path.read_text() for each in packages for path in each.rglob("*.py"))
     section = PAGES["verdicts.md"].partition("\n## Rules for gangs")[2].partition("\n## ")[0]
     listed = set(re.findall(r"(?m)^\| `([a-z-]+)` ", section))
-    assigned = re.findall(r'\brule ?= ?"([a-z-]+)"(?: if .* else "([a-z-]+)")?', source)
-    reported = {name for pair in assigned for name in pair if name}
-    assert "gang-member-lost" in reported
+    assigned = re.findall(r'\brule ?= ?(?:"([a-z-]+)"|\S+)(?: if .* else "([a-z-]+)")?', source)
+    reported = {name for pair in assigned for name in pair if name} | {causes.SURVIVOR}
+    assert "gang-member-failed" in reported
     assert reported - {rule.name for rule in RULES} <= listed
     assert [name for name in listed if f'"{name}"' not in source] == []

@@ -189,7 +189,9 @@ def topology_aware_scheduling_replaces_a_quarantined_node(w, queue):
     assert all(pod["spec"]["nodeSelector"]["kubernetes.io/hostname"] != bad for pod in second)
     finish(w, second)
     assert phase(w, "wf") == "Succeeded"
-    assert queue.admissions() == [ONCE], queue.evictions()
+    # Kueue evicts the gang if its one try at a replacement fails, and then admits it again.
+    assert queue.evictions() <= {"NodeFailures"}
+    assert queue.admissions() == [(SIZE, 1 + len(queue.evictions()))]
 
 
 @scenes.of(steps_form)
