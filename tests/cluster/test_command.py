@@ -1,5 +1,6 @@
 """`regang-sandbox up --real`, run as a user runs it."""
 
+import json
 import os
 import signal
 import subprocess
@@ -10,6 +11,8 @@ import pytest
 
 from regang_sandbox.api import Api
 from regang_sandbox.nodes.fleet import GPU
+from regang_sandbox.processes import LOOPBACK
+from regang_sandbox.real.network import BRIDGE
 from regang_sandbox.waiting import until
 from tests.sandbox.test_commands import assert_nothing_is_left_after, run, up
 
@@ -22,19 +25,28 @@ def host_state():
     return subprocess.run(commands, shell=True, capture_output=True, text=True).stdout
 
 
+def assert_cut_off(sandbox):
+    """Only a port on loopback leads into the sandbox, and no link leads out of it."""
+    started = sandbox.children()
+    family = {each.pid for each in (sandbox, *sandbox.children(recursive=True))}
+    sockets = [each for each in psutil.net_connections() if each.pid in family]
+    assert [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN] == [LOOPBACK]
+    assert {each.laddr.ip for each in sockets} == {LOOPBACK}
+
+    networks = {each.name(): Path(f"/proc/{each.pid}/ns/net").readlink() for each in started}
+    assert Path("/proc/self/ns/net").readlink() not in networks.values(), networks
+    (etcd,) = (each for each in started if each.name() == "etcd")
+    links = subprocess.check_output(f"nsenter -t {etcd.pid} -n ip -json link show up".split())
+    assert {link["ifname"] for link in json.loads(links)} == {"lo", BRIDGE, "port0", "port1"}
+
+
 def test_load_break_heal_and_nothing_is_left_after_sigkill(stand_ins, tmp_path):
     environment = os.environ | {"XDG_STATE_HOME": str(tmp_path), "COLUMNS": "200"}
     before = host_state()
     with up(environment, "--real", "--nodes=1") as (child, kubeconfig):
         api, groups = Api(kubeconfig), f"{kubeconfig.resolve().parent.name}-*"
         assert host_state() == before
-        family = [psutil.Process(child.pid), *psutil.Process(child.pid).children(recursive=True)]
-        listening = [
-            each.laddr.ip
-            for each in psutil.net_connections()
-            if each.status == psutil.CONN_LISTEN and each.pid in {p.pid for p in family}
-        ]
-        assert listening == ["127.0.0.1"]
+        assert_cut_off(psutil.Process(child.pid))
 
         (tmp_path / "image").mkdir()
         (tmp_path / "image/Dockerfile").write_text(

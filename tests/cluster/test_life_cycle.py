@@ -67,6 +67,7 @@ class Operator:
         self.api = self.team.api
         path = f"{Path(sys.executable).parent}:{tools.helm.parent}:{os.environ['PATH']}"
         self.environment = os.environ | {"PATH": path, "KUBECONFIG": str(self.team.kubeconfig)}
+        self.environment["KUBECACHEDIR"] = str(cluster.sandbox.folder / "kubectl-cache")
 
     def run(self, script, folder=ROOT):
         # The image is in the registry already, and `doctor` has the command for this Argo.

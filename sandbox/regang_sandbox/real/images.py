@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
+from filelock import FileLock
+
 from regang_sandbox.real import host
 from regang_sandbox.tools import Unavailable, argo_tools, once
 
@@ -52,7 +54,9 @@ class Store:
 
     def _buildah(self, *arguments: str | Path) -> str:
         root = f"--root={self.folder / 'storage'}"
-        return host.run_contained("sh", "-ec", _BUILDAH, "buildah", root, *arguments)
+        # Some of buildah's own locks are among those notes, where no other run would see them.
+        with FileLock(self.folder / "buildah.lock"):
+            return host.run_contained("sh", "-ec", _BUILDAH, "buildah", root, *arguments)
 
 
 @cache

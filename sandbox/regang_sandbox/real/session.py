@@ -51,7 +51,8 @@ def _install(cluster: Cluster) -> None:
     }
     helm: list[str | Path] = [tools().helm, f"--kubeconfig={plane.kubeconfig}", "-n", "regang"]
     helm += [f"--set={key}={value}" for key, value in values.items()]
-    host.run(*helm, "install", "regang", manifests() / "chart", "--wait")
+    cache = f"KUBECACHEDIR={cluster.sandbox.folder / 'kubectl-cache'}"
+    host.run("env", cache, *helm, "install", "regang", manifests() / "chart", "--wait")
     plane.kubectl("-n", ARGO_NAMESPACE, "rollout", "status", f"deployment/{ARGO_CONTROLLER}")
     until(cluster.sandbox.regang.armed, "regang to arm its webhooks")
 
