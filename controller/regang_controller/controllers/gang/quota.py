@@ -46,6 +46,8 @@ async def claim_share(quotas: QuotaAdmission, gang: Gang, spec: GangSpec) -> str
             pod = msgspec.convert(builder.pod(ranks[0]), Pod)
         except msgspec.ValidationError:
             return None
+        # Its ResourceClaimTemplates are looked up there.
+        pod.metadata.namespace = namespace
         usage = usage_of_template(pod, quotas.ledgers.quotas[namespace], quotas.ledgers.dra)
         if LARGEST in usage.values():
             return None
