@@ -92,6 +92,9 @@ class Ledger:
     def see_pod(self, pod: Object, exists: bool) -> None:
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
         before = self._pods[workflow_of(pod)].get(uid, {"status": {}})
+        if not exists:
+            # One that went while the watch was down comes as it was last seen, with no sign of it.
+            pod = pod | {"metadata": {"deletionTimestamp": "unknown"} | pod["metadata"]}
         self._pods[workflow_of(pod)][uid] = pod
         if name in self.live and "deletionTimestamp" in pod["metadata"] and not is_agent(pod):
             self.counts[SAVED] += was_cut_short(pod) and not was_cut_short(before)

@@ -1,5 +1,6 @@
 """What the workflows' containers do. A gang's members wait for each other, as NCCL's do."""
 
+import asyncio
 import math
 import time
 from collections import defaultdict
@@ -22,6 +23,7 @@ TEMPLATE, QUEUE = "four-gpus", "gpus"
 HANGS, TIMES_OUT = "hangs", "timeout"
 _BUG_AFTER = 2
 _CRASH_AFTER = 1
+_STEP = 0.2
 # The termination message of a program that has done all of its work.
 _FINISHED = "finished"
 _PEER_LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer"
@@ -139,7 +141,13 @@ class Training:
             if pod["spec"]["nodeName"] == node:
                 self._crash_at[attempt_of(pod)] = time.monotonic() + _CRASH_AFTER
 
-    def advance(self) -> None:
+    async def run(self) -> None:
+        """Runs on the nodes' own loop, since a fault can hold up the run's thread for seconds."""
+        while True:
+            self._advance()
+            await asyncio.sleep(_STEP)
+
+    def _advance(self) -> None:
         gangs: dict[str, list[Worker]] = defaultdict(list)
         for worker in running(self._simulator):
             if is_member(worker.pod) and worker.reporter.own.get("phase") == "Running":
@@ -148,6 +156,9 @@ class Training:
         whole = (gang for gang, members in gangs.items() if len(members) == GANG_SIZE)
         self._whole_since = {gang: before.get(gang, now) for gang in whole}
         for gang, members in gangs.items():
+            # Even while it waits for a peer, or a slow start would use up its one retry of a hang.
+            for member in members if gang not in self._stuck else ():
+                member.outputs["main"].write("step\n")
             if now >= self._crash_at.get(gang, math.inf):
                 del self._crash_at[gang]
                 for member in members:
@@ -160,8 +171,6 @@ class Training:
                 self._work(gang, members, now - self._whole_since[gang])
 
     def _work(self, gang: str, members: list[Worker], elapsed: float) -> None:
-        for member in members:
-            member.outputs["main"].write("step\n")
         workflow = workflow_of(members[0].pod)
         habit = "" if workflow in self._cured else habit_of(workflow)
         if habit == HANGS:

@@ -1,16 +1,18 @@
 """One chaos run, from an empty sandbox to the report."""
 
+import asyncio
 import itertools
 import logging
 import random
 import shutil
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -140,6 +142,7 @@ class Run:
             victims = self._dice("victims")
             nodes = NodeFaults(self._stage, self._ledger, self._training, victims, dra=dra)
             programs = ProgramFaults(self._load, self._plan.patience)
+            stack.enter_context(self._in_background(self._training.run))
             self._began = time.monotonic()
             self._drive(
                 self._replica_faults(),
@@ -174,6 +177,16 @@ class Run:
         sandbox.simulator.stop_seconds = 3
         sandbox.regang.wait_armed()
 
+    @contextmanager
+    def _in_background(self, work: Callable[[], Coroutine[Any, Any, None]]) -> Iterator[None]:
+        call = self._sandbox.background.call
+        task = call(lambda: asyncio.create_task(work()))
+        try:
+            yield
+        finally:
+            if not call(task.cancel):
+                task.result()
+
     def _see_pod(self, pod: Object, exists: bool) -> None:
         self._ledger.see_pod(pod, exists)
         self._training.see_pod(pod)
@@ -201,7 +214,6 @@ class Run:
             self._sandbox.background.call(self._ledger.patrol)
             self._quota.patrol(self._load.running)
             self._sandbox.background.call(self._devices.patrol)
-            self._sandbox.background.call(self._training.advance)
             self.report.longest_half_bound = self._ledger.longest_half_bound
             self.report.seconds = time.monotonic() - self._began
             self._tell_breaches()

@@ -65,7 +65,7 @@ class _Unnaming(PreBind):
         self._left = {pod.metadata.uid: pod for pod in pods}
 
     def writes(self) -> Iterable[Write]:
-        return [functools.partial(self._unname, pod) for pod in self._left.values()]
+        return [functools.partial(self._unname, uid) for uid in self._left]
 
     def waiting(self, now: float) -> Status | None:
         self.recheck_at = now + _POLL
@@ -74,10 +74,10 @@ class _Unnaming(PreBind):
     def cancel(self) -> None:
         self._left.clear()
 
-    async def _unname(self, pod: Pod, client: ApiWriter) -> None:
-        if pod.metadata.uid in self._left:
+    async def _unname(self, uid: str, client: ApiWriter) -> None:
+        if pod := self._left.get(uid):
             await writes.name_extended_claim(client, pod, None)
-            self._left.pop(pod.metadata.uid, None)
+            self._left.pop(uid, None)
 
 
 class _Clearing(PreBind):

@@ -53,6 +53,10 @@ class ClaimWrite:
     failed: bool = False
     refusal: str = ""
 
+    def __repr__(self) -> str:
+        # A failed write is logged, and the pods' specs must not be.
+        return f"the ResourceClaim {'/'.join(self.key)}"
+
     async def send(self, client: ApiWriter) -> None:
         try:
             while not (self.cancelled or await self._try(client)):
