@@ -163,5 +163,8 @@ def test_none_of_our_devices_is_shared_after_a_race_with_kube_scheduler(cluster)
         ours = (claim for name, claim in owners.items() if name.startswith("ours"))
         return [device for claim in ours for device in dk.devices_in(claim) if uses[device] > 1]
 
-    until(lambda: not shared(), "a settled cluster in which none of ours is shared", 90)
-    assert len(dk.allocated(api)) >= 46
+    def is_full():
+        """A waiting gang may have two devices reserved."""
+        return len(dk.allocated(api)) >= 46
+
+    until(lambda: is_full() and not shared(), "a full cluster in which none of ours is shared", 90)
