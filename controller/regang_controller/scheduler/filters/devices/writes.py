@@ -8,7 +8,6 @@ import msgspec
 
 from regang.api.resources import PODS, RESOURCE_CLAIMS
 from regang.groups.rendezvous import digest
-from regang.kube.client import STRATEGIC, ignore_status
 from regang.kube.dra import (
     FINALIZER,
     AllocationResult,
@@ -26,6 +25,7 @@ from regang_controller.scheduler.filters.devices.extended import Extended
 from regang_controller.scheduler.filters.devices.needs import EXTENDED_ANNOTATIONS
 from regang_controller.scheduler.filters.interface import ApiWriter, Write
 
+_STRATEGIC = "application/strategic-merge-patch+json"
 _decode = msgspec.json.Decoder(ResourceClaim).decode
 
 
@@ -78,15 +78,18 @@ class ClaimWrite:
 
     async def _try(self, client: ApiWriter) -> bool:
         """Returns False if the claim has changed in between, and must be read again."""
-        with ignore_status(409):
+        try:
             # Without the finalizer, kube-controller-manager would never free the devices.
             claim = await self._create(client) if self.extended else await self._protect(client)
             if self.agrees_with(claim):
                 await self._reserve(client, claim)
             else:
                 self.failed = True
-            return True
-        return False
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return False
+        return True
 
     async def _reserve(self, client: ApiWriter, claim: ResourceClaim) -> None:
         known = {each.uid for each in claim.status.reserved_for}
@@ -109,7 +112,7 @@ class ClaimWrite:
         path, tracked = RESOURCE_CLAIMS.path(*self.key), self.claims.by_key.get(self.key)
         if not (self.allocation.devices.config or (tracked and tracked.claim.spec.devices.config)):
             patch = {"metadata": {"finalizers": [FINALIZER]}}
-            return _decode(await client.patch(path, patch, content_type=STRATEGIC))
+            return _decode(await client.patch(path, patch, content_type=_STRATEGIC))
         claim = _decode(await client.request("GET", path))
         if FINALIZER in claim.metadata.finalizers:
             return claim
@@ -174,8 +177,11 @@ async def _append(client: ApiWriter, claim: ResourceClaim, fields: bytes, *sub: 
 async def delete_unnoticed(client: ApiWriter, hold: ResourceClaim) -> None:
     """Frees a hold's device without waking kube-scheduler's pods, as a deallocation would."""
     path, uid = RESOURCE_CLAIMS.path(*hold.key), hold.metadata.uid
-    with ignore_status(404, 409, 422):
+    try:
         await client.patch(path, {"metadata": {"uid": uid, "finalizers": None}})
+    except ApiError as error:
+        if error.status not in (404, 409, 422):
+            raise
     await client.delete(path, uid=uid)
 
 
