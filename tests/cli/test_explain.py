@@ -100,7 +100,8 @@ def test_a_retry_that_is_backing_off(ran):
 
 def test_what_blocks_a_waiting_gang(ran):
     def blocked():
-        return any("nvidia.com/gpu" in (each["blockedBy"] or "") for each in attempts(ran, "large"))
+        blockers = [each["blockedBy"] or "" for each in attempts(ran, "large")]
+        return any("2 of 3 pods fit" in each for each in blockers)
 
     until(blocked, "the gang's blocker")
     assert "    waiting: " in run("explain", "large", "-n", ran.namespace, on=ran).stdout

@@ -1,7 +1,6 @@
 """How the commands show reservations, and keep regang's own pods out of everything else."""
 
 import json
-import time
 
 import msgspec
 import pytest
@@ -10,7 +9,7 @@ from regang.api import names, own_pods
 from regang.api.reservations import Purpose
 from regang.api.stored_gang import StoredGang
 from regang.cli.views import gangs, reserved
-from regang.cli.web.board import Board
+from regang.cli.web.board import Board, Choice
 from regang.groups.reservation_names import reservation_name
 from regang.kube.meta import Owner, timestamp
 from regang.kube.pods import Pod
@@ -43,6 +42,7 @@ def attempt(number, created, phase, *, loop=""):
             status={"phase": phase},
         )
         member.metadata.creation_timestamp = timestamp(created)
+        member.metadata.owner_references = (Owner(kind="Workflow", uid="wf", controller=True),)
         members.append(member)
     return members
 
@@ -122,13 +122,13 @@ def test_what_a_reservation_says(options, gpus, summary):
 @pytest.mark.parametrize("labels", [own_pods.PROBE_LABELS, own_pods.RESERVATION_LABELS])
 def test_our_own_pods_are_no_gang_no_failure_and_no_use_of_gpus(labels):
     def shown(namespace):
-        board = Board("", time.time, names.NAMESPACE)
+        board = Board("", names.NAMESPACE)
         board.on_node(None, node("a"))
         for parts in ({"nodeName": "a"}, {"nodeName": "a", "status": REJECTED}, {}):
             made = pod(namespace=namespace, labels=labels, schedulerName="regang", **parts)
             board.on_pod(None, made)
-        state = board.state()
-        return state.nodes[0].gpus_in_use, len(state.failures), len(state.gangs)
+        state = board.state(Choice())
+        return state.fleet.totals.gpus_in_use, state.failures.total, state.gangs.total
 
     assert shown(names.NAMESPACE) == (0, 0, 0)
     assert shown("team") == (1, 1, 1)
