@@ -4,13 +4,11 @@ python -m benchmarks.cli
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import textwrap
-import time
 from pathlib import Path
 
 import click
@@ -23,6 +21,14 @@ from tests.verdict.cases import CASES
 
 _REGANG = Path(sys.executable).with_name("regang")
 _NODES = 5000
+# A child's peak memory starts at its parent's, so a small process starts the command.
+_METER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
+"""
 
 
 def _shapes() -> list[dict]:
@@ -53,30 +59,27 @@ def _save(path: Path, count: int) -> None:
         file.write(tail)
 
 
-def _measure(runs: int, *arguments: str | Path) -> tuple[float, float, bytes]:
-    """The median of the seconds, the peak memory in MiB, and the output."""
-    seconds = []
-    for _ in range(runs):
-        began = time.perf_counter()
-        with subprocess.Popen([_REGANG, *arguments], stdout=subprocess.PIPE) as process:
-            output = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds.append(time.perf_counter() - began)
-        if status:
-            raise click.ClickException(f"regang {arguments[0]} failed")
-    return statistics.median(seconds), usage.ru_maxrss / 1024, output
+def _measure(runs: int, *arguments: str | Path) -> tuple[str, bytes]:
+    """Returns the cells for the median seconds, CPU seconds and peak memory, and the output."""
+    command = [sys.executable, "-c", _METER, _REGANG, *arguments]
+    results = [subprocess.run(command, capture_output=True, check=False) for _ in range(runs)]
+    if failed := next((each for each in results if each.returncode), None):
+        raise click.ClickException(failed.stderr.decode())
+    figures = zip(*(map(float, each.stderr.split()[-3:]) for each in results), strict=True)
+    seconds, cpu, kibibytes = map(statistics.median, figures)
+    return f"{seconds:.2f} | {cpu:.2f} | {kibibytes / 1024:,.0f}", results[0].stdout
 
 
 def _audit(runs: int, name: str, count: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder, name)
         _save(saved, count)
-        seconds, memory, output = _measure(runs, "audit", "-f", saved, "-o", "json")
+        cells, output = _measure(runs, "audit", "-f", saved, "-o", "json")
         if json.loads(output)["failed"] != count:
             raise click.ClickException("the audit did not count every pod")
         form = saved.suffix[1:].upper()
         size = f"{count:,} pods, {saved.stat().st_size / 2**20:,.0f} MiB of {form}"
-        click.echo(f"| `regang audit -f` | {size} | {seconds:.2f} | {memory:,.0f} |")
+        click.echo(f"| `regang audit -f` | {size} | {cells} |")
 
 
 def _report(runs: int, count: int) -> None:
@@ -84,10 +87,10 @@ def _report(runs: int, count: int) -> None:
         sandbox.regang.install()
         cli_incidents.store(sandbox, count)
         flags = "-A", "--since=30d", "-ojson", f"--kubeconfig={sandbox.kubeconfig}"
-        seconds, memory, output = _measure(runs, "report", *flags)
+        cells, output = _measure(runs, "report", *flags)
     if json.loads(output)["failures"] != count:
         raise click.ClickException("the report did not count every incident")
-    click.echo(f"| `regang report` | {count:,} incidents | {seconds:.2f} | {memory:,.0f} |")
+    click.echo(f"| `regang report` | {count:,} incidents | {cells} |")
 
 
 @click.command(help=__doc__)
@@ -96,9 +99,9 @@ def _report(runs: int, count: int) -> None:
 @click.option("--incidents", default=20_000, show_default=True, help="0 needs no API server.")
 @click.option("--runs", default=3, show_default=True)
 def main(sizes: list[int], yaml_pods: int, incidents: int, runs: int) -> None:
-    click.echo("| Command | Input | Seconds | Peak MiB |\n|---|---|---|---|")
-    seconds, memory, _ = _measure(5 * runs, "--help")
-    click.echo(f"| `regang --help` | | {seconds:.2f} | {memory:.0f} |")
+    click.echo("| Command | Input | Seconds | CPU seconds | Peak MiB |\n|---|---|---|---|---|")
+    cells, _ = _measure(5 * runs, "--help")
+    click.echo(f"| `regang --help` | | {cells} |")
     for count in sizes:
         _audit(runs, "pods.json", count)
     _audit(runs, "pods.yaml", yaml_pods)
