@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -23,7 +23,12 @@ from regang.kube.pods import Pod
 if TYPE_CHECKING:
     from regang.kube.client import Client
 
-_NOTHING_WRONG = {"cause": None, "rule": None, "nodeAtFault": False, "summary": "nothing is wrong"}
+_NOTHING_WRONG: dict[str, Any] = {
+    "cause": None,
+    "rule": None,
+    "nodeAtFault": False,
+    "summary": "nothing is wrong",
+}
 _NODES_NAMED = 3
 _DELETED = "Deleted"
 
