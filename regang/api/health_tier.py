@@ -13,7 +13,9 @@ class HealthTier(IntEnum):
     SUSPECT = 1
     LAST_RESORT = 2
     """Quarantined, but with no taint: autoscalers count on the node, so it has to stay usable."""
-    QUARANTINED = 3
+    AWAITS_PROBE = 3
+    """Not used until its probe has been placed. Room that is reserved on it stays reserved."""
+    QUARANTINED = 4
     """Never used, whatever the pod tolerates."""
 
 
@@ -23,12 +25,12 @@ def health_tier(node: Node) -> HealthTier:
         return HealthTier.QUARANTINED
     record = health.read(node)
     signal = signals.worst(node, record.ignored)
-    if record.probing and not record.probing.scheduled:
-        # kube-scheduler is about to give the node's free devices to a probe.
-        return HealthTier.QUARANTINED
-    if record.state == "Quarantined":
-        return HealthTier.LAST_RESORT
-    if signal and signal.fatal:
+    if signal and signal.fatal and record.state != "Quarantined":
         # The node health controller is about to decide on a taint.
         return HealthTier.QUARANTINED
+    if record.probing and not record.probing.scheduled:
+        # kube-scheduler is about to give the node's free devices to a probe.
+        return HealthTier.AWAITS_PROBE
+    if record.state == "Quarantined":
+        return HealthTier.LAST_RESORT
     return HealthTier.SUSPECT if signal or record.state == "Suspect" else HealthTier.HEALTHY

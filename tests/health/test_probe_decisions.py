@@ -163,7 +163,7 @@ def test_our_scheduler_avoids_a_node_only_until_the_probe_is_on_it():
         marked.metadata.annotations[names.HEALTH] = msgspec.json.encode(record).decode()
         return health_tier(marked)
 
-    assert (tier(), tier(scheduled=True)) == (HealthTier.QUARANTINED, HealthTier.HEALTHY)
+    assert (tier(), tier(scheduled=True)) == (HealthTier.AWAITS_PROBE, HealthTier.HEALTHY)
 
 
 def test_probes_are_stored_as_further_fields_of_format_1():

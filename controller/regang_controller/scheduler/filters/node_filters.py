@@ -62,7 +62,7 @@ def _evaluate(table: NodeTable, rules: NodeRules) -> NodeFit:
     if rules.affinity.required is not None:
         selected &= matching(table, rules.affinity.required)
     checks = (
-        (Blocker(Kind.QUARANTINED), table.health_tier < HealthTier.QUARANTINED),
+        (Blocker(Kind.QUARANTINED), table.health_tier < HealthTier.AWAITS_PROBE),
         (Blocker(Kind.CORDONED), ~table.cordoned | (not untolerated([_CORDON], tolerations))),
         (Blocker(Kind.TAINTED), tolerated),
         (Blocker(Kind.UNSELECTED), selected),

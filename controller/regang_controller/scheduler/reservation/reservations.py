@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 
 from regang.api import names, reservations
+from regang.api.health_tier import HealthTier
 from regang.api.reservations import Holder, Purpose
 from regang.groups.reservation_names import reservation_name
 from regang.kube.meta import timestamp
@@ -338,12 +339,22 @@ class Reservations:
         before = reservation.nodes, reservation.free
         reservation.complete = planned.plan.complete
         reservation.free = {e.pod.metadata.uid: table.names[e.row] for e in planned.plan.free}
-        self._nominate(reservation, planned.plan.places, planned.standby, planned.backfill_by)
+        places = planned.plan.places + self._awaiting_probes(reservation)
+        self._nominate(reservation, places, planned.standby, planned.backfill_by)
         self._publish(reservation)
         if gang and before != (reservation.nodes, reservation.free):
             self._activate(gang)
         if planned.provisional:
             self.on_change()
+
+    def _awaiting_probes(self, reservation: Reservation) -> list[PodInfo]:
+        """Returns its places on nodes that no plan may use until their probes have been placed.
+
+        A probe outranks a placeholder. Without one, a waiting pod would get there before the probe.
+        """
+        kept, tiers = self._nominator.by_owner.get(reservation), self._cache.table.health_tier
+        places = kept.places if kept else ()
+        return [each for each in places if tiers[each.row] == HealthTier.AWAITS_PROBE]
 
     def _nominate(
         self,
