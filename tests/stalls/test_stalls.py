@@ -205,7 +205,19 @@ def a_lone_step_that_has_to_be_deleted_is_no_success(w):
     forbid_deadlines(w)
     lone(w, HANGS, stallTimeout="2")
     assert w.phases("wf")[0] != "Succeeded"
-    assert not w.api.list("Pod")
+    until(lambda: not w.api.list("Pod"), "the pod to go")
+
+
+@scene
+def members_that_have_no_node_end_although_they_can_be_given_no_deadline(w):
+    forbid_deadlines(w)
+    whole, member = step_gang(3)
+    w.submit(workflow("wf", whole, member | {"nodeSelector": {"no": "node"}}))
+    pods = until(lambda: len(found := w.api.list("Pod")) == 3 and found, "the members")
+    failed = {"status": {"phase": "Failed", "message": "ended by hand"}}
+    w.api.patch("Pod", pods[0]["metadata"]["name"], failed, sub="status")
+    assert w.phases("wf") == ("Failed", ["Failed"] * 3)
+    assert {p["metadata"]["uid"] for p in w.api.list("Pod")} == {p["metadata"]["uid"] for p in pods}
 
 
 @scene

@@ -45,20 +45,22 @@ async def stop(client: Client, pod: Pod, cause: Cause | None = None) -> Pod | No
     if pod.spec.active_deadline_seconds == 1 and pod.metadata.annotations.get(STOPPED_FOR) == note:
         return pod
     annotations = {STOPPED_FOR: note, STOPPED_AT: str(int(time.time()))}
-    patch = {
-        "metadata": {"uid": pod.metadata.uid, "annotations": annotations},
-        "spec": {"activeDeadlineSeconds": 1},
-    }
+    path = resources.PODS.path(*pod.key)
+    noted = {"metadata": {"uid": pod.metadata.uid, "annotations": annotations}}
     try:
-        patched = await client.patch(resources.PODS.path(*pod.key), patch)
+        patched = await client.patch(path, noted | {"spec": {"activeDeadlineSeconds": 1}})
     except ApiError as error:
         if error.transient or error.status == 409:
             raise
-        if error.status != 404:
-            # A policy, or a quota on pods with deadlines, may forbid the change.
+        if error.status == 404:
+            return None
+        # A policy, or a quota on pods with deadlines, may forbid the change.
+        if pod.spec.node_name:
             log.warning("deleting %s, whose deadline cannot be set: %s", "/".join(pod.key), error)
             await delete(client, pod)
-        return None
+            return None
+        # Argo would answer a deletion with a new pod. This one is failed once the cause is final.
+        patched = await client.patch(path, noted)
     if STOPPED_FOR not in pod.metadata.annotations:
         _STOPPED.inc()
     return msgspec.json.decode(patched, type=Pod)

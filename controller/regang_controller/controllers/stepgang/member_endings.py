@@ -28,9 +28,7 @@ class MemberEndings:
     async def stop_survivors(self, members: list[Pod], cause: Cause) -> None:
         """Tells the members that have not failed to stop, and notes the cause on them."""
         live = filter(_has_yet_to_end, members)
-        survivors = [
-            p for p in live if not (causes.is_stopped(p) or self._first_cause.of_member(p))
-        ]
+        survivors = [p for p in live if _needs_stop(p) and not self._first_cause.of_member(p)]
         await stopping.for_each(survivors, lambda pod: stopping.stop(self._client, pod, cause))
 
     async def settle_all(self, members: list[Pod], cause: Cause) -> None:
@@ -64,6 +62,12 @@ class MemberEndings:
         with ignore_status(404, 409):
             path = resources.PODS.path(*pod.key, "status")
             await self._client.patch(path, patch, content_type=STRATEGIC)
+
+
+def _needs_stop(pod: Pod) -> bool:
+    """A member that could be given no deadline while it waited may since have been bound."""
+    runs_on = bool(pod.spec.node_name) and pod.spec.active_deadline_seconds != 1
+    return runs_on or not causes.is_stopped(pod)
 
 
 def _has_yet_to_end(pod: Pod) -> bool:
