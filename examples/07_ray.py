@@ -1,6 +1,11 @@
-"""A Ray cluster that lasts for one job. Its head runs the job, and regang then stops the rest."""
+"""A Ray cluster that lasts for one job. Its head runs the job, and regang then stops the rest.
 
-from hera.workflows import Resources, Workflow
+Ray's processes admit each other with one token:
+
+    kubectl create secret generic ray-auth --from-literal=token=$(openssl rand -hex 32)
+"""
+
+from hera.workflows import Env, Resources, SecretEnv, Workflow
 
 from regang.hera import Gang, Role, retry_on_infrastructure
 
@@ -12,7 +17,7 @@ ray.init(address="auto")
 while sum(node["Alive"] for node in ray.nodes()) < int(os.environ["REGANG_SIZE"]):
     time.sleep(1)
 
-@ray.remote(num_gpus=1)
+@ray.remote(num_gpus=1, num_cpus=0)
 class Worker:
     def host(self):
         return socket.gethostname()
@@ -28,6 +33,8 @@ until (: </dev/tcp/$MASTER_ADDR/$MASTER_PORT) 2>/dev/null; do sleep 1; done
 exec ray start --block --address=$MASTER_ADDR:$MASTER_PORT --num-gpus=$PET_NPROC_PER_NODE
 """
 
+token = SecretEnv(name="RAY_AUTH_TOKEN", secret_name="ray-auth", secret_key="token")
+
 with Workflow(generate_name="ray-", entrypoint="job") as workflow:
     Gang(
         name="job",
@@ -36,8 +43,10 @@ with Workflow(generate_name="ray-", entrypoint="job") as workflow:
         shm="16Gi",
         roles=[
             # The first role's first member is rank 0, which MASTER_ADDR names.
-            Role(name="head", args=[HEAD], env={"JOB": JOB}),
-            Role(name="worker", replicas=2, args=[WORKER], resources=Resources(gpus=8)),
+            Role(name="head", args=[HEAD], env=[token, Env(name="JOB", value=JOB)]),
+            Role(
+                name="worker", replicas=2, args=[WORKER], env=[token], resources=Resources(gpus=8)
+            ),
         ],
         succeed_when="head",
         active_deadline_seconds=3600,

@@ -31,6 +31,11 @@ spec:
                 - bash
                 - -c
                 env:
+                - name: RAY_AUTH_TOKEN
+                  valueFrom:
+                    secretKeyRef:
+                      name: ray-auth
+                      key: token
                 - name: JOB
                   value: |
                     import os, pathlib, socket, time
@@ -40,7 +45,7 @@ spec:
                     while sum(node["Alive"] for node in ray.nodes()) < int(os.environ["REGANG_SIZE"]):
                         time.sleep(1)
 
-                    @ray.remote(num_gpus=1)
+                    @ray.remote(num_gpus=1, num_cpus=0)
                     class Worker:
                         def host(self):
                             return socket.gethostname()
@@ -65,6 +70,12 @@ spec:
                 command:
                 - bash
                 - -c
+                env:
+                - name: RAY_AUTH_TOKEN
+                  valueFrom:
+                    secretKeyRef:
+                      name: ray-auth
+                      key: token
                 volumeMounts:
                 - name: shm
                   mountPath: /dev/shm
