@@ -44,8 +44,11 @@ class Holds:
         self._lingering.note(f"a placeholder of {workflow}" for workflow in ended)
 
     def leftovers(self) -> list[str]:
-        """Returns regang's own pods and Jobs, and the annotations that nodes have gained."""
-        objects = [*self._api.list("Pod"), *self._api.list("Job")]
+        """Returns regang's pods, its reservations' Jobs, and the nodes' new annotations.
+
+        A probe's Job whose creation got no reply has no pod. It holds nothing, and expires later.
+        """
+        objects = [*self._api.list("Pod"), *self._api.list("Job", labels=names.RESERVATION)]
         return [f"{each['kind']} {each['metadata']['name']}" for each in objects] + [
             f"annotation {key} on {node['metadata']['name']}"
             for node in self._api.list("Node")
