@@ -86,6 +86,11 @@ def tools() -> Tools:
     return Tools(**{name: folder / name.replace("_", "-") for name in Tools.__annotations__})
 
 
+def coredns() -> Path:
+    """The DNS server of real nodes."""
+    return conda("CoreDNS", ("coredns=1.8.4",)) / "bin/coredns"
+
+
 def actionlint() -> Path:
     """The linter of GitHub Actions workflows. shellcheck, which it calls, is in the same folder."""
     return conda("actionlint", ("actionlint=1.7.12", "shellcheck=0.11.0")) / "bin/actionlint"

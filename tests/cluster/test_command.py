@@ -33,8 +33,8 @@ def assert_cut_off(sandbox):
     assert [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN] == [LOOPBACK]
     assert {each.laddr.ip for each in sockets} == {LOOPBACK}
 
-    networks = {each.name(): Path(f"/proc/{each.pid}/ns/net").readlink() for each in started}
-    assert Path("/proc/self/ns/net").readlink() not in networks.values(), networks
+    ours = Path("/proc/self/ns/net").readlink()
+    assert [each for each in started if Path(f"/proc/{each.pid}/ns/net").readlink() == ours] == []
     (etcd,) = (each for each in started if each.name() == "etcd")
     links = subprocess.check_output(f"nsenter -t {etcd.pid} -n ip -json link show up".split())
     assert {link["ifname"] for link in json.loads(links)} == {"lo", BRIDGE, "port0", "port1"}

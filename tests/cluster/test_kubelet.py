@@ -125,8 +125,8 @@ def start_regang(bench):
 
 def test_pods_that_run_end_alike_on_both_nodes(bench):
     scripts = {
-        "ok": "sleep 3",
-        "bug": "sleep 3; exit 1",
+        "ok": "sleep 10",
+        "bug": "sleep 10; exit 1",
         "drained": "sleep 999",
         "late": "sleep 999",
     }
@@ -196,9 +196,9 @@ def test_a_gpu_fault_is_found_in_a_real_containers_log(bench):
 
 def test_a_stall_is_found_in_a_real_containers_log(bench):
     start_regang(bench)
-    plain = {names.STALL_TIMEOUT: "4"}
+    plain = {names.STALL_TIMEOUT: "10"}
     picky = plain | {names.PROGRESS_PATTERN: r"^step \d+$"}
-    works = "for n in 1 2 3 4 5 6 7 8 9 10; do echo step $n; sleep 1; done; "
+    works = "for n in $(seq 15); do echo step $n; sleep 1; done; "
     cases = {
         "silent": (plain, f"trap 'exit 0' TERM; {works} sleep 999 & wait"),
         "chatty": (picky, f"{works} while true; do echo idle; sleep 1; done"),
@@ -211,7 +211,7 @@ def test_a_stall_is_found_in_a_real_containers_log(bench):
         (node,) = steps(bench.workspace.finished(name))
         assert node["phase"] == "Failed"
         assert f"the step on node {REAL} stalled" in node["message"]
-        assert "step 10" in bench.api.logs(pod, "main")
+        assert "step 15" in bench.api.logs(pod, "main")
         verdict, _ = recorded(bench.api, pod)
         assert (verdict["rule"], verdict["unclear"]) == ("stalled", True)
 

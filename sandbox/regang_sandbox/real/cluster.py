@@ -17,7 +17,7 @@ from regang_sandbox.real.network import GATEWAY, Port, private_network
 from regang_sandbox.real.node import Node
 from regang_sandbox.real.registry import Registry
 from regang_sandbox.sandbox import Sandbox
-from regang_sandbox.tools import argo_tools, conda, tools
+from regang_sandbox.tools import argo_tools, coredns, tools
 
 SYSTEM = "system"
 ARGO_NAMESPACE = "argo"
@@ -66,7 +66,7 @@ class Cluster:
     def __enter__(self) -> Self:
         host.check()
         tools()
-        stand_ins, coredns = images.stand_ins(), conda("CoreDNS", ("coredns=1.8.4",))
+        stand_ins, dns = images.stand_ins(), coredns()
         with ExitStack() as stack:
             # The one socket outside the private network, through which kubectl gets in.
             door = stack.enter_context(socket.create_server((LOOPBACK, 0)))
@@ -83,7 +83,7 @@ class Cluster:
             self.registry = Registry(sandbox.folder)
             server = sandbox.background.run(self.registry.serve(stand_ins))
             stack.callback(lambda: sandbox.background.run(server.cleanup()))
-            self._start_dns(coredns / "bin/coredns")
+            self._start_dns(dns)
             stack.enter_context(sandbox.watching("PersistentVolumeClaim", self._provision))
             self._start_nodes(stack, cgroups)
             self._stack = stack.pop_all()
@@ -135,10 +135,10 @@ class Cluster:
         for node in self.nodes.values():
             node.wait_ready(self.api)
 
-    def _start_dns(self, coredns: Path) -> None:
+    def _start_dns(self, program: Path) -> None:
         corefile = self.sandbox.folder / "Corefile"
         corefile.write_text(_COREFILE.format(address=GATEWAY, kubeconfig=self.sandbox.kubeconfig))
-        self.sandbox.supervisor.process("coredns", [coredns, "-conf", corefile]).start()
+        self.sandbox.supervisor.process("coredns", [program, "-conf", corefile]).start()
 
     def _provision(self, claim: Object, exists: bool) -> None:
         """Gives a new claim a folder that every node shares, as a network file system would."""
