@@ -43,6 +43,9 @@ def test_each_malformed_pod_is_told_why_and_stops_nobody_else(cluster):
         "must be seconds above 0, or a duration such as 10m, not 'soon'": gang(
             "hasty", [1], annotations={names.SCHEDULE_TIMEOUT: "soon"}
         ),
+        "the key of a node label": gang(
+            "odd-key", [1], annotations={names.TOPOLOGY_REQUIRED: "\u2603 {x}\n" * 500}
+        ),
     }
     unschedulable = [
         ("too little free cpu", [pod("exa", requests={"cpu": "9E"})]),
@@ -52,7 +55,7 @@ def test_each_malformed_pod_is_told_why_and_stops_nobody_else(cluster):
         ("do not match", on_nodes("not-a-number", {"matchExpressions": [not_a_number]})),
         (
             "lack the topology label",
-            gang("odd-key", [1], annotations={names.TOPOLOGY_REQUIRED: "\u2603 {x}\n" * 500}),
+            gang("no-rack", [1], annotations={names.TOPOLOGY_REQUIRED: "example.com/rack"}),
         ),
     ]
     for members in (*unsupported.values(), *(members for _, members in unschedulable)):
