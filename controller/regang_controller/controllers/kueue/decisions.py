@@ -23,8 +23,8 @@ def is_superseded(group: Group, groups: Iterable[Group]) -> bool:
     if any(is_live(pod) and pod.spec.node_name for pod in group.pods):
         return False
     # A group of one beside a larger one is a member that Argo retries alone.
-    rivals = (each for each in groups if each.count > 1 or group.count == 1)
-    newer = (each for each in rivals if each.age_order > group.age_order and not each.closed)
+    alike = (each for each in groups if each.count > 1 or group.count == 1)
+    newer = (each for each in alike if each.age_order > group.age_order and not each.closed)
     return any(is_live(pod) for each in newer for pod in each.pods)
 
 

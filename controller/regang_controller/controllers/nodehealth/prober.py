@@ -116,8 +116,8 @@ class Prober:
             return replace(probing, at=timestamp(self._context.clock()))
         if age < _SETTLE:
             return probing
-        if not health.is_tainted(node) and (rival := self._third_scheduler()):
-            return no_result(f"it could have raced {rival}, which has pods waiting for devices")
+        if not health.is_tainted(node) and (scheduler := self._third_scheduler()):
+            return no_result(f"it could have raced {scheduler}, which has pods waiting for devices")
         late = age >= limits.to_schedule
         if self._is_binding_to(name):
             return no_result("other pods were still being bound to the node") if late else probing
