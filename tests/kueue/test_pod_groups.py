@@ -122,6 +122,13 @@ def test_which_deleted_pods_lose_kueues_finalizer(parts, later, removed):
     assert len(decisions.finalizers_to_remove(group, NOW + later)) == removed
 
 
+@pytest.mark.parametrize(("graces", "removed"), [((0, None), ["wf.m0"]), ((None, 0), [])])
+def test_the_same_old_pod_keeps_the_workload_whichever_is_deleted_first(graces, removed):
+    pods = [joined(f"wf.m{i}", nodeName="n", status=RERUN, grace=g) for i, g in enumerate(graces)]
+    going = decisions.finalizers_to_remove(group_of(pods), NOW)
+    assert [pod.metadata.name for pod in going] == removed
+
+
 def test_a_member_that_joined_as_its_group_was_closed_is_stranded():
     earlier = first_attempt("Failed", "Failed")
     late = joined("wf(1).m0(0)", earlier, schedulingGates=GATE)

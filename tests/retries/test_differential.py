@@ -56,6 +56,8 @@ class Run:
         status = self.workflows[name]["status"]
         fields = ("type", "phase", "inputs", "outputs")
         nodes = {n["name"]: [n.get(field) for field in fields] for n in status["nodes"].values()}
+        # A crashed daemon ends the workflow, which may or may not see its client's end first.
+        nodes = {key: node for key, node in nodes.items() if not key.startswith("daemon-crash[2]")}
         return {"phase": status["phase"], "outputs": status.get("outputs"), "nodes": nodes}
 
     def _fate(self, pod):

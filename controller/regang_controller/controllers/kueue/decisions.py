@@ -83,12 +83,12 @@ def finalizers_to_remove(group: Group, now: float) -> list[Pod]:
         return deleted
     going = [pod for pod in deleted if is_withdrawn(pod) or _is_abandoned(pod)]
     # The Workload goes with the last of its pods. So under defaultRetry one old pod stays, until
-    # Kueue has let a new one through.
-    uids = {pod.metadata.uid for pod in going}
+    # Kueue has let a new one through. It is the same one in whichever order they are deleted.
+    reruns = [pod for pod in kept if held.reason(pod) == held.Reason.RERUN]
+    uids = {pod.metadata.uid for pod in (*going, *reruns)}
     if group.count > 1 and all(p.metadata.uid in uids or kueue.is_queued(p) for p in kept):
-        reruns = (pod for pod in going if held.reason(pod) == held.Reason.RERUN)
         last = max(reruns, key=lambda pod: pod.key, default=None)
-        if last and now < (last.deleted_at or 0) + ARGO_REACTS:
+        if last and last in going and now < (last.deleted_at or 0) + ARGO_REACTS:
             going.remove(last)
     return going
 
