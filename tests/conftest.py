@@ -24,6 +24,9 @@ from regang_sandbox.workspace import Workspace
 SANDBOX = pytest.StashKey[Sandbox]()
 LOG_OFFSETS = pytest.StashKey[dict]()
 
+# Go's programs take most of the tests' CPU time, and collect garbage less often with this.
+os.environ.setdefault("GOGC", "300")
+
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
