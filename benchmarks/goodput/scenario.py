@@ -62,10 +62,10 @@ class Scenario:
     """What can be chosen about a run."""
 
     seed: int = 1
-    rounds: int = 3
+    rounds: int = 2
     timeout: float = 5
     """That of the jobs' collectives and rendezvous, and regang's stall timeout."""
-    scale: float = 20
+    scale: float = 12
     """How many times as fast as the clock's the scenario's minutes pass."""
 
     @property
