@@ -58,4 +58,4 @@ def test_the_seed_fixes_a_schedule_that_has_every_kind_and_fits_in_ten_minutes()
     assert plan.faults == Scenario().faults != Scenario(seed=2).faults
     counts = Counter(fault.kind for fault in plan.faults)
     assert counts == dict.fromkeys(set(Kind) - {Kind.OTHER}, plan.rounds)
-    assert plan.seconds(plan.minutes) < 9 * 60
+    assert plan.seconds(plan.minutes) < 600
